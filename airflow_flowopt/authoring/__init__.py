@@ -1,0 +1,1 @@
+"""What an author writes: flows, steps and annotated functions."""

@@ -1,0 +1,1 @@
+"""Estimates of rows, time and money."""

@@ -1,0 +1,1 @@
+"""Embedded DuckDB, whose answer is the meaning of every SQL expression."""

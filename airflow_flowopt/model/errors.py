@@ -1,0 +1,34 @@
+"""The errors that an author is meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_NAMES_LISTED = 12
+
+
+class FlowError(Exception):
+    """An expected failure: its message is the whole story, so no traceback is shown."""
+
+
+class StepError(FlowError):
+    """A failure that already names its step and the line that wrote it."""
+
+    def __init__(self, step: str, origin: str, cause: str) -> None:
+        super().__init__(step, origin, cause)
+        self.step, self.origin, self.cause = step, origin, cause
+
+    def __str__(self) -> str:
+        where = f" ({self.origin})" if self.origin else ""
+        return f"Step '{self.step}'{where}: {self.cause}"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow an unknown name: the nearest known one, or else the choices."""
+    by_lower = {choice.lower(): choice for choice in known}
+    if nearest := get_close_matches(name.lower(), by_lower, n=1):
+        return f" Did you mean '{by_lower[nearest[0]]}'?"
+    if not by_lower:
+        return ""
+    choices = list(by_lower.values())
+    more = ", ..." if len(choices) > _NAMES_LISTED else ""
+    return f" Known: {', '.join(choices[:_NAMES_LISTED])}{more}."

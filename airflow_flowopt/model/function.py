@@ -1,0 +1,53 @@
+"""What the optimizer knows of a Python function: its name, traits and fingerprint."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from airflow_flowopt.model.schema import Schema
+
+Effect = Literal["unknown", "pure", "external"]
+OnError = Literal["fail", "null", "reject"]
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A parameter that is fed from a column."""
+
+    parameter: str
+    column: str
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    fingerprint: str
+    """Changes with the code, the helpers and closures it uses, and what is bound to it."""
+    key: str = ""
+    """Finds the callable within its flow. Equal keys mean the very same callable and bindings."""
+    effect: Effect = "unknown"
+    arguments: tuple[Argument, ...] = ()
+    """The columns that a row function reads. Empty for sources, sinks and table functions."""
+    outputs: Schema = ()
+    """One column named `value`, or a column a field for a record. Empty when not declared."""
+    returns_record: bool = False
+    batched: bool = False
+    """Takes and returns whole columns (Arrow or pandas) instead of single values."""
+    templates: tuple[str, ...] = ()
+    """The Jinja templates of the run parameters that are bound to it."""
+    cost: float | None = None
+    """Seconds a row."""
+    selectivity: float | None = None
+    after: tuple[str, ...] = ()
+    """Names of steps that it never runs ahead of."""
+    retries: int = 0
+    timeout: float | None = None
+    on_error: OnError = "fail"
+    max_rejects: int | None = None
+    price: float = 0.0
+    """Dollars a call."""
+    max_calls: int | None = None
+    concurrency: int = 1
+    rate_limit: float | None = None
+    """Calls a second."""
+    share_calls: bool = False
+    """Whether equal inputs of an external function share one call."""

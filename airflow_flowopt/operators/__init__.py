@@ -1,0 +1,1 @@
+"""Thin Airflow wrappers over the runtime."""

@@ -1,0 +1,1 @@
+"""Flow and estimates in, plan and reasons out."""

@@ -1,0 +1,45 @@
+"""What Airflow's provider manager reads. Imported by every Airflow process, so it stays light."""
+
+from typing import Any
+
+
+def _option(description: str, default: str, kind: str = "string") -> dict[str, str | None]:
+    return {
+        "description": description,
+        "version_added": "0.1.0",
+        "type": kind,
+        "example": None,
+        "default": default,
+    }
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "airflow-flowopt",
+        "name": "flowopt",
+        "description": "A query optimizer for Airflow data flows.",
+        "config": {
+            "flowopt": {
+                "description": "Settings of the flow optimizer.",
+                "options": {
+                    "optimize": _option(
+                        "False runs every flow as written, one task a step.", "True", "boolean"
+                    ),
+                    "disabled_rules": _option("Optimizer rules to turn off, with commas.", ""),
+                    "store": _option(
+                        "Folder or object storage URL for hand-offs and checkpoints. Every "
+                        "worker must see it. Empty means flowopt/ under AIRFLOW_HOME.",
+                        "",
+                    ),
+                    "workers": _option(
+                        "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
+                    ),
+                    "memory_limit": _option(
+                        "What DuckDB may hold in one task before it spills to disk, such as "
+                        "4GB. Empty means a quarter of the machine's or container's memory.",
+                        "",
+                    ),
+                },
+            }
+        },
+    }

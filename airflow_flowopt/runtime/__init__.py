@@ -1,0 +1,1 @@
+"""Runs one segment of a plan, with or without Airflow around it."""

@@ -1,0 +1,31 @@
+"""All that the runtime needs from whatever runs it: an Airflow task, the command line, a test."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+
+class Host(Protocol):
+    def text(self, template: str) -> str:
+        """Render a Jinja template to text."""
+
+    def value(self, template: str) -> object:
+        """Render a template that is one `{{ expression }}` to that expression's own value."""
+
+    def location(self, url: str, conn_id: str | None = None) -> UPath:
+        """An absolute path or URL, on a file system that has the connection's credentials."""
+
+    def connection(self, conn_id: str) -> Any:
+        """The Airflow connection of that id. Its secrets are masked in logs from then on."""
+
+    def redact(self, text: str) -> str:
+        """The text without the secrets of any connection that was handed out."""
+
+    def log(self, message: str) -> None:
+        """Add a line to the task log or the terminal."""
+
+    def progress(self, step: str, done: int, total: int | None) -> None:
+        """Say how many of its rows a long step has finished."""
