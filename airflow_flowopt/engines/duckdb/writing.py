@@ -1,0 +1,84 @@
+"""Output files, which hold every value exactly or are not written."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.engines.duckdb.parquet import BOUNDED_ROW_GROUPS, convert, copy, parts
+from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import WriteOptions, compression_of
+from airflow_flowopt.model.schema import Schema
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+    from duckdb.sqltypes import DuckDBPyType
+
+
+def write(
+    connection: DuckDBPyConnection,
+    query: str,
+    schema: Schema,
+    path: str,
+    format: str,
+    options: WriteOptions,
+) -> int:
+    """Write a query's rows in order to a local file, and count them."""
+    columns = []
+    for position, column in enumerate(schema, start=1):
+        value = f"#{position}"
+        if format == "parquet":
+            value = convert(value, column.type, partial(_for_parquet, column.name))
+        columns.append(f"{value} AS {identifier(column.name)}")
+    select = f"SELECT {', '.join(columns)} FROM ({query}\n)"
+    return copy(connection, select, path, _copy_options(path, format, options))
+
+
+def _copy_options(path: str, format: str, options: WriteOptions) -> str:
+    if format == "parquet":
+        codec = "uncompressed" if options.compression == "none" else options.compression
+        return f"FORMAT parquet, COMPRESSION {codec or 'snappy'}, {BOUNDED_ROW_GROUPS}"
+    compression = f"COMPRESSION '{options.compression or compression_of(path) or 'none'}'"
+    if format in ("json", "jsonl"):
+        return f"FORMAT json, ARRAY {format == 'json'}, {compression}"
+    delimiter = literal(options.delimiter or ("\t" if format == "tsv" else ","))
+    return f"FORMAT csv, DELIMITER {delimiter}, HEADER {options.header}, {compression}"
+
+
+def _for_parquet(column: str, value: str, type_: DuckDBPyType) -> str | None:
+    """Stands in where DuckDB's writer would silently change a value."""
+
+    def checked(converted: str, exact: str, what: str) -> str:
+        message = literal(_refusal(column, what))
+        return f"CASE WHEN {value} IS NULL OR {exact} THEN {converted} ELSE error({message}) END"
+
+    match type_.id:
+        case "hugeint" | "uhugeint":
+            decimal = f"TRY_CAST({value} AS DECIMAL(38, 0))"
+            return checked(decimal, f"{decimal} IS NOT NULL", "an integer of over 38 digits")
+        case "interval":
+            months = f"datepart('year', {value}) * 12 + datepart('month', {value})"
+            days = f"datepart('day', {value})"
+            rest = f"epoch_us({value} - to_months(({months})::INT) - to_days({days}::INT))"
+            return checked(
+                value,
+                f"(least({months}, {days}, {rest}) >= 0 AND {rest} % 1000 = 0 "
+                f"AND {rest} < {2**32 * 1000})",
+                "an interval that is negative, finer than a millisecond or over 1,193 hours",
+            )
+        case "time with time zone":
+            return checked(value, f"datepart('timezone', {value}) = 0", "a time with an offset")
+        case "union":
+            if any(
+                convert("m", str(t), partial(_for_parquet, column)) != "m" for _, t in parts(type_)
+            ):
+                raise FlowError(_refusal(column, f"a {type_}"))
+    return None
+
+
+def _refusal(column: str, what: str) -> str:
+    return (
+        f"Column '{column}' holds {what}, which Parquet cannot carry exactly. "
+        "Cast it to VARCHAR, or to another type, before writing."
+    )

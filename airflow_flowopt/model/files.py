@@ -1,0 +1,247 @@
+"""What an author may say about a file, and what its name says."""
+
+import codecs
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import PurePosixPath
+from typing import Any
+
+from airflow_flowopt.model.errors import FlowError, suggest
+
+_FORMAT_OF_SUFFIX = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+}
+_COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zip": "zip"}
+_FORMATS = tuple(dict.fromkeys(_FORMAT_OF_SUFFIX.values()))
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`None` leaves the choice to the file."""
+
+    format: str | None = None
+    compression: str | None = None
+    types: tuple[tuple[str, str], ...] = ()
+    """Pairs of a column and its type."""
+    partitions: bool = True
+    """Whether `key=value` folders become columns."""
+    encoding: str = "utf-8"
+    date_format: str | None = None
+    timestamp_format: str | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    decimal: str | None = None
+    thousands: str | None = None
+    null: tuple[str, ...] = ()
+    """Texts that stand for NULL, besides an empty cell."""
+    header: bool | None = None
+    columns: tuple[str, ...] = ()
+    """Names for the columns, by position."""
+    skip: int | None = None
+    """Lines above the header."""
+    skip_footer: int = 0
+    keep_blank_rows: bool = False
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    format: str | None = None
+    compression: str | None = None
+    delimiter: str | None = None
+    header: bool = True
+
+
+def read_options(**keywords: object) -> ReadOptions:
+    options = ReadOptions(**_checked(keywords, ReadOptions, _READ_CHECKS))
+    if options.thousands is not None and options.thousands == (options.decimal or "."):
+        raise FlowError("decimal= and thousands= must differ; decimal= is '.' unless given.")
+    if options.delimiter == options.quote:
+        raise FlowError("delimiter= and quote= must differ.")
+    return options
+
+
+def write_options(**keywords: object) -> WriteOptions:
+    return WriteOptions(**_checked(keywords, WriteOptions, _WRITE_CHECKS))
+
+
+def write_format(path: str, options: WriteOptions) -> str:
+    """The format in which to write this path."""
+    chosen = options.format or format_of(path)
+    if chosen is None:
+        raise FlowError(unknown_format(path))
+    compression = options.compression or compression_of(path)
+    if compression == "zip":
+        raise FlowError(f"'{shown(path)}' cannot be written as a zip archive: use .gz.")
+    if chosen == "parquet" and compression_of(path):
+        raise FlowError(f"Parquet is compressed inside the file: end '{shown(path)}' in .parquet.")
+    if chosen != "parquet" and compression not in (None, "none", "gzip"):
+        raise FlowError(f"compression='{compression}' is for Parquet; {chosen} takes 'gzip'.")
+    if chosen not in ("csv", "tsv") and (options.delimiter or not options.header):
+        raise FlowError(f"delimiter= and header= are for CSV, and '{shown(path)}' is {chosen}.")
+    return chosen
+
+
+def format_of(path: str) -> str | None:
+    """The format that a name gives, looking past a compression suffix."""
+    name = _name(path)
+    return _FORMAT_OF_SUFFIX.get(
+        (PurePosixPath(name.stem) if compression_of(path) else name).suffix
+    )
+
+
+def compression_of(path: str) -> str | None:
+    return _COMPRESSION_OF_SUFFIX.get(_name(path).suffix)
+
+
+def unknown_format(path: str) -> str:
+    return (
+        f"The name '{shown(path)}' does not give a format. End it in .parquet, .csv or .jsonl, "
+        f"or pass format= ({', '.join(_FORMATS)})."
+    )
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a name in a folder or archive is bookkeeping, such as `_SUCCESS`, and not data."""
+    return name.startswith((".", "_", "~$")) and not is_partition(name)
+
+
+def is_partition(name: str) -> bool:
+    """Whether a folder is named `key=value`."""
+    return re.fullmatch(r"[^.=][^=]*=.*", name) is not None
+
+
+def partition_folders(path: str) -> tuple[str, ...]:
+    """The unbroken run of `key=value` folders that ends at the file."""
+    folders = PurePosixPath(path).parent.parts
+    start = len(folders)
+    while start and is_partition(folders[start - 1]):
+        start -= 1
+    return folders[start:]
+
+
+def shown(url: str) -> str:
+    """A path or URL without the passwords and tokens that it may hold."""
+    if "://" not in url:
+        return url
+    # A password may itself hold `@` or `/`, so all that comes before the last `@` goes.
+    url = re.sub(r"://(?:[^/@]*:(?!\d+/)[^?]*|[^/]*)@", "://***@", url)
+    # In other schemes, a `?` with no `=` after it is a wildcard.
+    return re.sub(r"\?.*" if _is_web(url) else r"\?[^/]*=.*", "?***", url, flags=re.DOTALL)
+
+
+def _is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def _name(path: str) -> PurePosixPath:
+    return PurePosixPath((re.split(r"[?#]", path)[0] if _is_web(path) else path).lower())
+
+
+_Check = Callable[[str, Any], object]
+"""Takes an option's name and value, and gives the value to keep."""
+
+
+def _checked(
+    keywords: Mapping[str, object],
+    options: type[ReadOptions | WriteOptions],
+    checks: Mapping[str, _Check],
+) -> dict[str, Any]:
+    known = [field.name for field in fields(options)]
+    for name in keywords:
+        if name not in known:
+            meant = _NAMES_ELSEWHERE.get(name, name)
+            raise FlowError(f"There is no option '{name}'.{suggest(meant, known)}")
+    given = {name: value for name, value in keywords.items() if value is not None}
+    return {name: checks[name](name, value) for name, value in given.items()}
+
+
+def _accepting(wanted: str, test: Callable[[Any], object]) -> _Check:
+    def check(name: str, value: Any) -> object:
+        if not test(value):
+            raise FlowError(f"{name}= takes {wanted}, not {value!r}.")
+        return value
+
+    return check
+
+
+def _one_of(*choices: str) -> _Check:
+    return _accepting(f"one of {', '.join(map(repr, choices))}", lambda value: value in choices)
+
+
+def _all_text(values: Any) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(value, str) for value in values)
+
+
+def _texts(name: str, value: Any) -> tuple[str, ...]:
+    values = [value] if isinstance(value, str) else value
+    _accepting("a list of texts", _all_text)(name, values)
+    return tuple(values)
+
+
+def _types(name: str, value: Any) -> tuple[tuple[str, str], ...]:
+    _accepting(
+        "a mapping of columns to SQL types, such as {'day': 'DATE'}",
+        lambda types: isinstance(types, Mapping) and _all_text([*types, *types.values()]),
+    )(name, value)
+    return tuple(value.items())
+
+
+def _encoding(name: str, value: Any) -> str:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError):
+        raise FlowError(f"{name}= takes an encoding such as 'cp1252', not {value!r}.") from None
+    return codecs.lookup(value).name
+
+
+_FLAG = _accepting("True or False", lambda value: isinstance(value, bool))
+_COUNT = _accepting("a count", lambda value: type(value) is int and value >= 0)
+_CHARACTER = _accepting(
+    "one character", lambda value: isinstance(value, str) and re.fullmatch(r"[^\r\n\0]", value)
+)
+_TIME_FORMAT = _accepting(
+    "a format such as '%d/%m/%Y'", lambda value: isinstance(value, str) and "%" in value
+)
+_READ_CHECKS: dict[str, _Check] = {
+    "format": _one_of(*_FORMATS),
+    "compression": _one_of("none", "gzip", "zip"),
+    "types": _types,
+    "partitions": _FLAG,
+    "encoding": _encoding,
+    "date_format": _TIME_FORMAT,
+    "timestamp_format": _TIME_FORMAT,
+    "delimiter": _CHARACTER,
+    "quote": _one_of('"', "'", ""),
+    "decimal": _one_of(".", ","),
+    "thousands": _one_of(",", ".", " ", "'"),
+    "null": _texts,
+    "header": _FLAG,
+    "columns": _texts,
+    "skip": _COUNT,
+    "skip_footer": _COUNT,
+    "keep_blank_rows": _FLAG,
+}
+_WRITE_CHECKS: dict[str, _Check] = {
+    "format": _one_of(*_FORMATS),
+    "compression": _one_of("none", "gzip", "snappy", "zstd"),
+    "delimiter": _CHARACTER,
+    "header": _FLAG,
+}
+_NAMES_ELSEWHERE = {
+    "sep": "delimiter",
+    "dtype": "types",
+    "schema": "types",
+    "names": "columns",
+    "skiprows": "skip",
+    "na_values": "null",
+    "nullstr": "null",
+    "hive_partitioning": "partitions",
+}
+"""What pandas and DuckDB call our options."""

@@ -1,0 +1,162 @@
+"""Finding a step's input files, local or remote, and bringing them within DuckDB's reach."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+from urllib.parse import unquote, urlsplit
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import is_hidden, partition_folders, shown
+from airflow_flowopt.runtime.locations import CHUNK_BYTES, explained, is_local, is_web
+from airflow_flowopt.runtime.staging import StagedFile
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+__all__ = ["MissingInput", "StagedFile", "fetch", "find", "stamp"]
+
+# What file systems call the facts that change with a file's content.
+_VERSION_FACTS = (
+    *("etag", "md5hash", "content-md5", "digest", "generation"),
+    *("mtime", "lastmodified", "last_modified", "last-modified", "updated", "created"),
+)
+
+
+class MissingInput(FlowError):
+    """No file is there, or not yet."""
+
+
+def find(location: UPath) -> list[UPath]:
+    """The files that a name, folder or pattern stands for, in order of their paths."""
+    with explained("read", location):
+        if is_web(location):
+            return [_served(location)]
+        # An earlier step, or another worker, may have written since the last listing.
+        location.fs.invalidate_cache()
+        found = {file.path: file for match in _matches(location) for file in _files_in(match)}
+        if not found:
+            raise MissingInput(_nothing_at(location))
+    return [found[path] for path in sorted(found)]
+
+
+def stamp(files: Sequence[UPath]) -> str:
+    """A fingerprint that changes when any of the files does."""
+    digest = hashlib.sha256()
+    for file in files:
+        with explained("read", file):
+            digest.update(repr((shown(str(file)), _version(file))).encode())
+    return digest.hexdigest()
+
+
+def fetch(files: Sequence[UPath], scratch: Path) -> list[str]:
+    """Local paths for the files: their own, or those of copies in `scratch`."""
+    return [file.path if is_local(file) else _download(file, scratch) for file in files]
+
+
+def _served(url: UPath) -> UPath:
+    try:
+        url.fs.info(url.path)
+    except FileNotFoundError as error:
+        # fsspec reports every failure of a request as a missing file.
+        if getattr(error.__cause__, "status", None) in (404, 410):
+            raise MissingInput(f"There is no file '{shown(str(url))}'.") from None
+        raise error.__cause__ or error from None
+    return url
+
+
+def _matches(location: UPath) -> list[UPath]:
+    """Expands a pattern one level at a time, so that at each a literal name can win."""
+    if location.exists():
+        return [location]
+    if not glob.has_magic(location.path) or location.parent == location:
+        return []
+    folders = [folder for folder in _matches(location.parent) if folder.is_dir()]
+    return [match for folder in folders for match in _matches_in(folder, location.name)]
+
+
+def _matches_in(folder: UPath, pattern: str) -> Iterator[UPath]:
+    if pattern == "**":
+        yield folder
+        for child, is_folder in _children(folder):
+            if is_folder:
+                yield from _matches_in(child, pattern)
+    elif (folder / pattern).exists():
+        yield folder / pattern
+    else:
+        children = _children(folder, hidden=is_hidden(pattern))
+        yield from (child for child, _ in children if fnmatchcase(child.name, pattern))
+
+
+def _files_in(match: UPath) -> Iterator[UPath]:
+    if not match.is_dir():
+        yield match
+        return
+    for child, is_folder in _children(match):
+        yield from _files_in(child) if is_folder else [child]
+
+
+def _children(folder: UPath, *, hidden: bool = False) -> Iterator[tuple[UPath, bool]]:
+    """Each entry of a folder, and whether it is one too, from a single listing."""
+    for entry in folder.fs.ls(folder.path, detail=True):
+        path = entry["name"].rstrip("/")
+        name = path.rpartition("/")[2]
+        is_own_marker = path == folder.path.rstrip("/")
+        if not is_own_marker and (hidden or not is_hidden(name)):
+            child = folder / name
+            yield child, child.is_dir() if entry.get("islink") else entry["type"] == "directory"
+
+
+def _nothing_at(location: UPath) -> str:
+    name = shown(str(location))
+    if location.exists():
+        return f"The folder '{name}' holds no data files."
+    message = (
+        f"No file matches '{name}'." if glob.has_magic(name) else f"There is no file '{name}'."
+    )
+    missing = location
+    while missing.parent != missing and not missing.parent.exists():
+        missing = missing.parent
+    if missing.parent.is_dir():
+        names = {child.name.lower(): child for child, _ in _children(missing.parent)}
+        for nearest in get_close_matches(missing.name.lower(), names, n=1):
+            return f"{message} Did you mean '{shown(str(names[nearest]))}'?"
+    return message
+
+
+def _version(file: UPath) -> object:
+    if is_local(file):
+        status = Path(file.path).stat()
+        # The change time also shows an edit by a program that puts the old mtime back.
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    info = {name.lower(): fact for name, fact in file.fs.info(file.path).items()}
+    if facts := [str(info[name]) for name in _VERSION_FACTS if info.get(name)]:
+        return info.get("size"), facts
+    digest = hashlib.sha256()
+    with _stream(file) as source:
+        while chunk := source.read(CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _download(file: UPath, scratch: Path) -> str:
+    path = unquote(urlsplit(file.path).path) if is_web(file) else file.path
+    scratch.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="fetched-", dir=scratch), *partition_folders(path))
+    folder.mkdir(parents=True, exist_ok=True)
+    local = folder / (Path(path).name.strip(".") or "download")
+    with explained("read", file), _stream(file) as source, local.open("wb") as target:
+        shutil.copyfileobj(source, target, CHUNK_BYTES)
+    return str(local)
+
+
+def _stream(file: UPath) -> BinaryIO:
+    # A block size of 0 makes one plain request: many web servers do not answer for ranges.
+    return cast(BinaryIO, file.fs.open(file.path, "rb", block_size=0 if is_web(file) else None))

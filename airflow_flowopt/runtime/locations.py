@@ -1,0 +1,42 @@
+"""What reading and writing both need to know about a file's location."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+CHUNK_BYTES = 1 << 20
+
+
+def is_local(location: UPath) -> bool:
+    return location.protocol in ("", "file", "local")
+
+
+def is_web(location: UPath) -> bool:
+    return location.protocol in ("http", "https")
+
+
+@contextmanager
+def explained(verb: str, location: UPath) -> Iterator[None]:
+    """Turn a file system's failure into a message that holds none of the URL's secrets."""
+    try:
+        yield
+    except FlowError:
+        raise
+    except Exception as error:  # Each file system has errors of its own.
+        url = str(location)
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        cause = re.sub(r"\w+://\S+", lambda found: shown(found[0]), cause)
+        for secret in re.findall(r"://[^/:]*:(.+)@", url) + re.findall(r"[?&]\w+=([^&]{6,})", url):
+            cause = cause.replace(secret, "***").replace(unquote(secret), "***")
+        # The original error is left out of the traceback, since it may quote the URL.
+        raise FlowError(f"Cannot {verb} '{shown(url)}': {cause}") from None
