@@ -46,7 +46,8 @@ class ReadOptions:
     """Names for the columns, by position."""
     skip: int | None = None
     """Lines above the header."""
-    skip_footer: int = 0
+    skip_footer: int | None = None
+    """Rows below the table, not counting blank ones."""
     keep_blank_rows: bool = False
 
 
@@ -60,8 +61,10 @@ class WriteOptions:
 
 def read_options(**keywords: object) -> ReadOptions:
     options = ReadOptions(**_checked(keywords, ReadOptions, _READ_CHECKS))
-    if options.thousands is not None and options.thousands == (options.decimal or "."):
-        raise FlowError("decimal= and thousands= must differ; decimal= is '.' unless given.")
+    if options.thousands is not None and options.thousands == options.decimal:
+        raise FlowError("decimal= and thousands= must differ.")
+    if options.columns and options.header is None:
+        raise FlowError("With columns=, say whether the file has a header: header=True or False.")
     if options.delimiter == options.quote:
         raise FlowError("delimiter= and quote= must differ.")
     return options

@@ -94,19 +94,19 @@ def convert(value: str, type_name: str, conversion: Conversion) -> str:
     """Convert whatever in a value, at any depth, is not of a type that Parquet has."""
     if _NATIVE.fullmatch(type_name):
         return value
-    return convert_parts(value, duckdb.sqltype(type_name), conversion)
+    return _convert_parts(value, duckdb.sqltype(type_name), conversion)
 
 
-def convert_parts(value: str, type_: DuckDBPyType, conversion: Conversion) -> str:
+def _convert_parts(value: str, type_: DuckDBPyType, conversion: Conversion) -> str:
     """Offer a value to the conversion, and then each of its elements and fields."""
     if (converted := conversion(value, type_)) is not None:
         return converted
     match type_.id:
         case "list" | "array":
-            item = convert_parts("item", parts(type_)[0][1], conversion)
+            item = _convert_parts("item", parts(type_)[0][1], conversion)
             return value if item == "item" else f"list_transform({value}, lambda item: {item})"
         case "map":
-            key, item = (convert_parts(f"item.{name}", t, conversion) for name, t in parts(type_))
+            key, item = (_convert_parts(f"item.{name}", t, conversion) for name, t in parts(type_))
             if (key, item) == ("item.key", "item.value"):
                 return value
             entries = f"list_transform(map_entries({value}), lambda item: ({key}, {item}))"
@@ -115,14 +115,14 @@ def convert_parts(value: str, type_: DuckDBPyType, conversion: Conversion) -> st
             names = [name for name, _ in parts(type_)]
             old = [f"struct_extract_at({value}, {index + 1})" for index in range(len(names))]
             new = [
-                convert_parts(field, field_type, conversion)
+                _convert_parts(field, field_type, conversion)
                 for field, (_, field_type) in zip(old, parts(type_), strict=True)
             ]
             if new == old:
                 return value
             if type_.id == "tuple":
                 return _unless_null(value, f"row({', '.join(new)})")
-            return _unless_null(value, literal_struct(dict(zip(names, new, strict=True))))
+            return _unless_null(value, _struct(dict(zip(names, new, strict=True))))
     return value
 
 
@@ -132,7 +132,7 @@ def parts(type_: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
     return children[1:] if type_.id == "union" else children  # A union starts with its tag.
 
 
-def literal_struct(fields: dict[str, str]) -> str:
+def _struct(fields: dict[str, str]) -> str:
     return "{" + ", ".join(f"{literal(name)}: {value}" for name, value in fields.items()) + "}"
 
 
@@ -145,15 +145,18 @@ def _stored(value: str, type_: DuckDBPyType) -> str | None:
         return f"CAST({value} AS VARCHAR)"
     if type_.id == "union":
         members = {
-            f"m{index}": convert_parts(f"union_extract({value}, {literal(name)})", member, _stored)
+            f"m{index}": _convert_parts(f"union_extract({value}, {literal(name)})", member, _stored)
             for index, (name, member) in enumerate(parts(type_))
         }
-        return literal_struct({"tag": f"CAST(union_tag({value}) AS VARCHAR)", **members})
+        return _struct({"tag": f"CAST(union_tag({value}) AS VARCHAR)", **members})
     if type_.id == "variant":
         kind = f"variant_typeof({value})"
         as_text = f"{kind} IN ({', '.join(map(literal, _VARIANTS_STORED_AS_TEXT))})"
-        encoded = f"variant_to_parquet_variant(CASE WHEN NOT {as_text} THEN {value} END)"
-        return literal_struct(
+        encoded = (
+            f"CAST(variant_to_parquet_variant(CASE WHEN NOT {as_text} THEN {value} END) "
+            "AS STRUCT(metadata BLOB, value BLOB))"
+        )
+        return _struct(
             {
                 "kind": _unless_null(value, f"CASE WHEN {as_text} THEN {kind} ELSE '' END"),
                 "text": f"CASE WHEN {as_text} THEN CAST({value} AS VARCHAR) END",
@@ -166,11 +169,11 @@ def _stored(value: str, type_: DuckDBPyType) -> str | None:
 def _restored(value: str, type_: DuckDBPyType) -> str | None:
     """Undoes as much of `_stored` as the final cast cannot."""
     if type_.id == "union":
-        cases = [
-            f"WHEN {literal(name)} THEN CAST(union_value({identifier(name)} := "
-            f"CAST({convert_parts(f'({value}).m{index}', member, _restored)} AS {member})) AS {type_})"
-            for index, (name, member) in enumerate(parts(type_))
-        ]
+        cases = []
+        for index, (name, member) in enumerate(parts(type_)):
+            held = _convert_parts(f"({value}).m{index}", member, _restored)
+            tagged = f"union_value({identifier(name)} := CAST({held} AS {member}))"
+            cases.append(f"WHEN {literal(name)} THEN CAST({tagged} AS {type_})")
         return f"CASE ({value}).tag {' '.join(cases)} END"
     if type_.id == "variant":
         cases = [

@@ -1,0 +1,266 @@
+"""Gives each column the first type that fits all of its values.
+
+A sample rules out most spellings. One pass over the files then tests every column's leading
+spelling; a value that breaks it rules out more, and another pass tests the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.quoting import MAX_DECIMAL_DIGITS, literal
+from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
+from airflow_flowopt.engines.duckdb.reading.spellings import (
+    BLANK,
+    COMMA,
+    LONG_DECIMAL,
+    POINT,
+    Spelling,
+    of_declared,
+)
+from airflow_flowopt.engines.duckdb.reading.table import FILE, NO_VALUES, Field, Table
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.files import ReadOptions
+from airflow_flowopt.model.schema import Column
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_SHOWN_CHARACTERS = 60
+
+
+def settle(
+    connection: DuckDBPyConnection, table: Table, sources: Sequence[Source], options: ReadOptions
+) -> tuple[list[tuple[Column, str]], int]:
+    """Each column with the expression for it, and the number of rows."""
+    rows = _Rows(connection, table, sources)
+    declared = _declared_types(connection, options)
+    columns = [
+        _Candidates(rows, field, declared.get(field.name.lower()), options)
+        for field in _with_declared_fields(table, sources, options)
+    ]
+    tests = [(column, spelling) for column in columns for spelling in column.untested(False)]
+    while True:
+        count, *results = rows.aggregate("count(*)", *(c.question(s) for c, s in tests))
+        for (column, spelling), result in zip(tests, results, strict=True):
+            column.learn(spelling, result)
+        commas_seen = any(column.has_decimal_commas for column in columns)
+        tests = [(column, s) for column in columns for s in column.untested(commas_seen)]
+        if not tests:
+            break
+    settled = [(column.field, *column.result(commas_seen)) for column in columns]
+    return [
+        (Column(field.name, type_), value)
+        for field, type_, value in settled
+        if not (field.unnamed and type_ == NO_VALUES)  # Left by trailing delimiters.
+    ], int(str(count))
+
+
+def changed_by_cast(value: str, old: str, new: str) -> str:
+    """A condition: the cast fails, or casting back gives another value."""
+    return f"TRY_CAST(TRY_CAST({value} AS {new}) AS {old}) IS DISTINCT FROM {value}"
+
+
+class _Rows:
+    """Questions about all the rows of a table."""
+
+    def __init__(
+        self, connection: DuckDBPyConnection, table: Table, sources: Sequence[Source]
+    ) -> None:
+        self._connection, self._sources, self.table = connection, sources, table
+
+    def aggregate(self, *measures: str) -> tuple[str | None, ...]:
+        texts = ", ".join(f"CAST({measure} AS VARCHAR)" for measure in measures)
+        query = f"SELECT {texts} FROM {self.table.source} AS raw WHERE {self.table.guard}"
+        return tuple(self._connection.execute(query).fetchall()[0])
+
+    def refusal(self, field: Field, text: str, problem: str) -> FlowError:
+        has_text = f"CAST({field.value} AS VARCHAR) = {literal(text)}"
+        (path,) = self.aggregate(f"min(CASE WHEN {has_text} THEN raw.{FILE} END)")
+        holders = [source for source in self._sources if source.path == path] or self._sources
+        shown = text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
+        return FlowError(
+            f"In {names_of(holders)}, column '{field.name}' holds {shown!r}, {problem}"
+        )
+
+
+class _Candidates:
+    """The spellings that may still fit one column."""
+
+    def __init__(
+        self, rows: _Rows, field: Field, declared: str | None, options: ReadOptions
+    ) -> None:
+        if field.type == "JSON" and declared not in (None, "JSON"):
+            field = replace(field, value=f"({field.value} ->> '$')", type="VARCHAR")
+        self.field, self._rows, self._declared = field, rows, declared
+        self._left = list(field.spellings)
+        if declared:
+            is_parsed = field.type == "VARCHAR" and declared != "VARCHAR"
+            self._left = (
+                [*of_declared(declared, options, rows.table.delimiter)] if is_parsed else []
+            )
+        self._proven: set[Spelling] = set()
+        self._seen: list[str] = []
+        self._see(field.sample)
+
+    @property
+    def has_decimal_commas(self) -> bool:
+        return bool(self._left) and self._left[0].convention == COMMA
+
+    def untested(self, commas_seen: bool) -> list[Spelling]:
+        return [spelling for spelling in self._leaders(commas_seen) if spelling not in self._proven]
+
+    def question(self, spelling: Spelling) -> str:
+        """An aggregate whose answer is for `learn`."""
+        text = self.field.value
+        if spelling is BLANK:
+            return f"max({text})"
+        if spelling.type == LONG_DECIMAL:  # Any size will do until the scale is known.
+            spelling = replace(spelling, type="DOUBLE")
+        return f"min(CASE WHEN NOT ({spelling.fits(text)}) THEN {text} END)"
+
+    def learn(self, spelling: Spelling, misfit: str | None) -> None:
+        if spelling not in self._left:
+            return
+        if misfit is None:
+            self._proven.add(spelling)
+            return
+        self._left.remove(spelling)
+        self._see([misfit])
+
+    def result(self, commas_seen: bool) -> tuple[str, str]:
+        """The column's type and expression."""
+        if not self._left:
+            return self._cast(self._declared or self.field.type)
+        best, *rivals = self._leaders(commas_seen)
+        if best is BLANK:
+            return NO_VALUES, f"CAST(NULL AS {NO_VALUES})"
+        if best.needs_option or (rivals and self._differ(best, rivals[0])):
+            raise self._ambiguity([best, *rivals])
+        if best.type == LONG_DECIMAL:
+            return self._long_decimal(best)
+        return best.type, best.value(self.field.value)
+
+    def _see(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self._seen.append(text)
+            was_typed = len(self._seen) > 1 and self._left
+            self._left = [s for s in self._left if s is not BLANK and s.admits(text)]
+            if self._left:
+                continue
+            if self._declared not in (None, self.field.type) and self.field.type == "VARCHAR":
+                raise self._misfit(text)
+            if was_typed and self._rows.table.delimiter and self._repeats_header(text):
+                raise self._rows.refusal(self.field, text, "in a second header row. Remove it.")
+            return
+
+    def _repeats_header(self, text: str) -> bool:
+        named = [field for field in self._rows.table.fields if field.spellings[:1]][:2]
+        if text.strip() != self.field.name or len(named) < 2:
+            return False
+        header = " AND ".join(f"trim({field.value}) = {literal(field.name)}" for field in named)
+        return self._rows.aggregate(f"bool_or({header})") == ("true",)
+
+    def _leaders(self, commas_seen: bool) -> list[Spelling]:
+        """The best spelling, and the best that would read the same text by another convention."""
+        if not self._left or not (convention := self._left[0].convention):
+            return self._left[:1]
+        commas_likely = commas_seen or self._rows.table.delimiter == ";"
+        if convention == POINT and not commas_likely and not self._has_thousands_commas():
+            return self._left[:1]
+        rivals = [
+            spelling for spelling in self._left if spelling.convention not in ("", convention)
+        ]
+        return [self._left[0], *rivals[:1]]
+
+    def _has_thousands_commas(self) -> bool:
+        # A spelling with them leads only once a value has ruled out the one without.
+        return any("," in text for text in self._seen)
+
+    def _differ(self, one: Spelling, other: Spelling) -> bool:
+        return self._example([one, other]) is not None
+
+    def _example(self, spellings: Sequence[Spelling]) -> str | None:
+        """A value that is in doubt."""
+        text = self.field.value
+        if len(spellings) > 1:
+            one, other = (s.value(text) for s in spellings)
+            doubtful = f"{one} IS DISTINCT FROM {other}"
+        elif spellings[0].convention == COMMA:
+            doubtful = f"regexp_matches({text}, '[.,]')"
+        else:
+            doubtful = "true"
+        return self._rows.aggregate(f"max(CASE WHEN {doubtful} THEN {text} END)")[0]
+
+    def _ambiguity(self, spellings: Sequence[Spelling]) -> FlowError:
+        choices = " or ".join(spelling.convention for spelling in spellings)
+        as_text = f"types={{{self.field.name!r}: 'VARCHAR'}}"
+        return self._rows.refusal(
+            self.field,
+            self._example(spellings) or self._example(spellings[:1]) or "",
+            f"which can be read in more than one way. Pass {choices}, or {as_text} to keep the text.",
+        )
+
+    def _misfit(self, text: str) -> FlowError:
+        options = "null="
+        if str(self._declared).startswith(("DATE", "TIMESTAMP")):
+            options = "date_format=, timestamp_format= or null="
+        problem = f"which does not fit {self._declared} exactly. Change types=, or see {options}."
+        return self._rows.refusal(self.field, text, problem)
+
+    def _cast(self, type_: str) -> tuple[str, str]:
+        value, old = self.field.value, self.field.type
+        if type_ == old:
+            return type_, value
+        lost = changed_by_cast(value, old, type_)
+        if type_ in ("FLOAT", "DOUBLE", "VARCHAR"):  # To ask for a float is to accept rounding.
+            lost = f"{value} IS NOT NULL AND TRY_CAST({value} AS {type_}) IS NULL"
+        if old != NO_VALUES:
+            (misfit,) = self._rows.aggregate(f"min(CASE WHEN {lost} THEN {value}::VARCHAR END)")
+            if misfit is not None:
+                raise self._misfit(misfit)
+        return type_, f"CAST({value} AS {type_})"
+
+    def _long_decimal(self, spelling: Spelling) -> tuple[str, str]:
+        number = f"trim({spelling.prepare(self.field.value)}, ' +-')"
+        sizes = self._rows.aggregate(
+            *(f"max(strlen(split_part({number}, '.', {n})))" for n in (1, 2))
+        )
+        whole, scale = (int(size or 0) for size in sizes)
+        if whole + scale > MAX_DECIMAL_DIGITS:
+            return self.field.type, self.field.value
+        fitted = replace(spelling, type=f"DECIMAL({MAX_DECIMAL_DIGITS},{scale})")
+        return fitted.type, fitted.value(self.field.value)
+
+
+def _declared_types(connection: DuckDBPyConnection, options: ReadOptions) -> dict[str, str]:
+    declared = {}
+    for name, type_ in options.types:
+        try:
+            declared[name.lower()] = str(connection.sqltype(type_))
+        except duckdb.Error:
+            common = ("VARCHAR", "BIGINT", "DOUBLE", "DECIMAL", "BOOLEAN", "DATE", "TIMESTAMP")
+            raise FlowError(
+                f"types= gives column '{name}' the unknown type '{type_}'.{suggest(type_, common)}"
+            ) from None
+    return declared
+
+
+def _with_declared_fields(
+    table: Table, sources: Sequence[Source], options: ReadOptions
+) -> list[Field]:
+    names = {field.name.lower(): field.name for field in table.fields}
+    declared = {name.lower() for name, _ in options.types}
+    absent = [name for name, _ in options.types if name.lower() not in names]
+    for name in absent:
+        if not table.sparse or get_close_matches(name.lower(), names.keys() - declared, cutoff=0.8):
+            raise FlowError(
+                f"types= names the column '{name}', which is not in {names_of(sources)}."
+                f"{suggest(name, names.values())}"
+            )
+    return [*table.fields, *(Field(name, "NULL", NO_VALUES) for name in absent)]

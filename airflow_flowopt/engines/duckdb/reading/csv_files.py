@@ -1,0 +1,173 @@
+"""CSV files as text columns, matched by name."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from pathlib import Path
+
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.engines.duckdb.reading.csv_layout import Layout, Record, find_layout, records
+from airflow_flowopt.engines.duckdb.reading.sources import Source
+from airflow_flowopt.engines.duckdb.reading.spellings import of_cells
+from airflow_flowopt.engines.duckdb.reading.table import (
+    EMPTY,
+    FILE,
+    NO_VALUES,
+    SAMPLE_ROWS,
+    Field,
+    Table,
+    reader,
+)
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import ReadOptions
+
+_DUCKDB_LINE_BYTES = 2_000_000
+_BYTES_A_CHARACTER = 4
+
+
+@dataclass(frozen=True)
+class _Regular:
+    """A file with at most one line above its rows, and one kind of line end."""
+
+    source: Source
+    layout: Layout
+    line_bytes: int = _DUCKDB_LINE_BYTES
+
+    @property
+    def names(self) -> list[str]:
+        return [name or f"column{position}" for position, name in enumerate(self.layout.names)]
+
+
+def csv_table(
+    sources: Sequence[Source], options: ReadOptions, scratch: Path, *, tidy: bool
+) -> Table:
+    """Unless `tidy`, files that start well are trusted, and reading raises if they go wrong."""
+    files = [
+        _tidied(source, layout, options, scratch)
+        if tidy or options.skip_footer or not layout.plain
+        else _Regular(source, layout)
+        for source in sources
+        if (layout := find_layout(source, options))
+    ]
+    if not files:
+        return replace(EMPTY, fields=tuple(Field(n, "NULL", NO_VALUES) for n in options.columns))
+    names: dict[str, str] = {}
+    for file in files:
+        for name in file.names:
+            names.setdefault(name.lower(), name)
+    named = {name.lower() for file in files for name in file.layout.names}
+    # The delimiter is evidence about decimal commas, so the most doubtful one counts.
+    delimiter = min((file.layout.delimiter for file in files), key=lambda mark: mark != ";")
+    sample = _sample(files[0], options)
+    fields = tuple(
+        Field(
+            name,
+            _unless_null(f"raw.c{position}", options),
+            spellings=of_cells(options, delimiter),
+            sample=sample.get(key, ()),
+            unnamed=key not in named,
+        )
+        for position, (key, name) in enumerate(names.items())
+    )
+    runs = groupby(files, key=lambda file: (file.layout, file.line_bytes))
+    source = " UNION ALL ".join(_select(list(run), list(names), options) for _, run in runs)
+    return Table(f"({source})", fields, _guard(len(fields), options, tidy), delimiter)
+
+
+def _unless_null(text: str, options: ReadOptions) -> str:
+    if not options.null:
+        return text
+    return (
+        f"CASE WHEN trim({text}) NOT IN ({', '.join(map(literal, options.null))}) THEN {text} END"
+    )
+
+
+def _guard(width: int, options: ReadOptions, tidy: bool) -> str:
+    """Finds blank rows. It also has DuckDB look at every column, and so check its encoding."""
+    if tidy:
+        return "true"
+    cells = ", ".join(f"raw.c{position}" for position in range(width))
+    if options.keep_blank_rows or width == 1:
+        return f"coalesce(strlen(coalesce({cells})), 0) >= 0"
+    return f"CASE WHEN coalesce({cells}) IS NULL THEN error('blank row') ELSE true END"
+
+
+def _select(files: Sequence[_Regular], all_names: Sequence[str], options: ReadOptions) -> str:
+    first = files[0]
+    positions = {name.lower(): position for position, name in enumerate(first.names)}
+    cells = [
+        f"{f'f{positions[name]}' if name in positions else 'CAST(NULL AS VARCHAR)'} AS c{position}"
+        for position, name in enumerate(all_names)
+    ]
+    source = reader(
+        "read_csv",
+        [file.source for file in files],
+        f"columns = {literal({f'f{position}': 'VARCHAR' for position in range(len(first.names))})}",
+        f"header = {first.layout.lines_above > 0}",
+        f"delim = {literal(first.layout.delimiter)}",
+        f"quote = {literal(options.quote)}, escape = {literal(options.quote)}",
+        f"max_line_size = {first.line_bytes}",
+        "auto_detect = false, strict_mode = true, allow_quoted_nulls = false",
+    )
+    return f"SELECT {', '.join(cells)}, {FILE} FROM {source}"
+
+
+def _sample(file: _Regular, options: ReadOptions) -> dict[str, list[str]]:
+    rows = [row.cells for row in islice(_rows(file.source, file.layout, options), SAMPLE_ROWS)]
+    return {
+        name.lower(): [c for c in dict.fromkeys(cells) if c and c.strip() not in options.null]
+        for name, cells in zip(file.names, zip(*rows, strict=False), strict=False)
+    }
+
+
+def _tidied(source: Source, layout: Layout, options: ReadOptions, scratch: Path) -> _Regular:
+    """A copy of the rows alone. Their text is kept, since only quotes tell '' from NULL."""
+    copy, longest = source.copy_in(scratch), 0
+    with open(copy.path, "w", encoding="utf-8", newline="") as target:
+        target.write("header\n")  # DuckDB takes the file's line end from the first that it meets.
+        for row in _rows(source, layout, options):
+            longest = max(longest, target.write("".join(row.lines).rstrip("\r\n") + "\n"))
+    line_bytes = max(_DUCKDB_LINE_BYTES, longest * _BYTES_A_CHARACTER)
+    return _Regular(copy, replace(layout, lines_above=1, plain=True), line_bytes)
+
+
+def _rows(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Record]:
+    """The rows of data, each of the right width."""
+    width = len(layout.names)
+    footer = options.skip_footer or 0
+    padding = f"\r\n\x1a{'' if options.keep_blank_rows else layout.delimiter}"
+    held: deque[Record] = deque()
+    filled = 0
+    with source.text() as text:
+        try:
+            for row in records(
+                text, layout.delimiter, options.quote, skip=layout.lines_above, strict=True
+            ):
+                is_blank = not row.lines[0].strip(padding) or (
+                    len(row.cells) == 1 and row.lines[0].isspace()
+                )
+                if is_blank and width > 1:  # With one column, a blank line is a NULL.
+                    continue
+                held.append(row)
+                filled += not is_blank
+                while held and filled - bool(held[0].cells) >= footer:
+                    filled -= bool(held[0].cells)
+                    yield _checked(source, held.popleft(), width)
+        except csv.Error as error:
+            raise FlowError(
+                f"In '{source.name}', the row at line {error.args[0]} has a stray or unclosed "
+                "quote. Correct it, or pass quote='' if quotes in this file are just text."
+            ) from None
+
+
+def _checked(source: Source, row: Record, width: int) -> Record:
+    count = len(row.cells) or 1
+    if count == width or (count > width and row.reach <= width):
+        return row
+    raise FlowError(
+        f"In '{source.name}', line {row.number} has {count} field{'s' * (count > 1)} where the "
+        f"table has {width}. Correct it; or if it is a footer, pass skip_footer= with the number "
+        "of rows to leave out; or check delimiter= and skip=."
+    )

@@ -1,0 +1,233 @@
+"""Where the table is in a CSV file: its delimiter, its header, and what lies above and below."""
+
+import csv
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from airflow_flowopt.engines.duckdb.reading.sources import Source
+from airflow_flowopt.engines.duckdb.reading.table import SAMPLE_ROWS
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import ReadOptions
+
+_DELIMITERS = ",;\t|"
+_TAIL_BYTES = 8192
+_FIGURE = re.compile(r" *[-+]?\d[-+\d.,:/ TZ]*")
+"""A number or a date: what data may be, and a column's name seldom is."""
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Record:
+    cells: list[str]
+    lines: list[str]
+    """As the file has them. A quoted cell can span several."""
+    number: int
+    """Of its first line, from 1."""
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def reach(self) -> int:
+        """The width without trailing empty cells."""
+        return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    """Empty for a column that the header leaves unnamed."""
+    lines_above: int
+    """Lines before the first row of data, the header among them."""
+    plain: bool
+    """Whether the table starts on the first line, and that line is a whole row."""
+
+
+def records(
+    lines: Iterable[str], delimiter: str, quote: str, *, skip: int = 0, strict: bool = False
+) -> Iterator[Record]:
+    """Raises `csv.Error` with the record's line number as its first argument."""
+    csv.field_size_limit(2**31 - 1)
+    taken: list[str] = []
+
+    def taking() -> Iterator[str]:
+        for line in islice(lines, skip, None):
+            taken.append(line)
+            yield line
+
+    number = skip + 1
+    try:
+        for cells in csv.reader(
+            taking(),
+            delimiter=delimiter,
+            quotechar=quote or None,
+            quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+            skipinitialspace=delimiter != " ",
+            strict=strict,
+        ):
+            yield Record(cells, taken, number)
+            number += len(taken)
+            taken = []
+    except csv.Error as error:
+        raise csv.Error(number, *error.args) from None
+
+
+def find_layout(source: Source, options: ReadOptions) -> Layout | None:
+    """`None` for a file with nothing in it."""
+    skip = options.skip or 0
+    with source.text() as text:
+        lines = list(islice(text, skip + SAMPLE_ROWS))
+        whole_file = not text.read(1)
+    if "\0" in "".join(lines[:1]):
+        raise source.not_text()
+    known = options.delimiter or ("\t" if source.format == "tsv" else _DELIMITERS)
+    parsed = {
+        delimiter: [r for r in records(lines, delimiter, options.quote, skip=skip) if r.filled]
+        for delimiter in known
+    }
+    delimiter = _delimiter(source, parsed)
+    rows = parsed[delimiter]
+    if whole_file and options.skip_footer:
+        rows = rows[: -options.skip_footer]
+    if not rows:
+        return None
+    top = 0 if options.skip is not None or options.header is False else _titles(source, rows)
+    first, body = rows[top], rows[top + 1 :]
+    if options.header is None and not top and _looks_like_data(first, body):
+        raise FlowError(
+            f"In '{source.name}', line {first.number} looks like data, not column names. "
+            "Pass header=False (with columns= to name them) or header=True."
+        )
+    if options.skip_footer is None:
+        _refuse_footer(source, delimiter, options.quote, first, body)
+    header_lines = 0 if options.header is False else len(first.lines)
+    # In a file of one column, a blank first line is a NULL.
+    start = skip if options.header is False else first.number - 1
+    return Layout(
+        delimiter,
+        _names(source, first, options),
+        start + header_lines,
+        plain=first.number == 1 and len(first.lines) == 1,
+    )
+
+
+def _usual_width(rows: Sequence[Record]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.most_common(1)[0] if widths else (1, 0)
+
+
+def _splits(rows: Sequence[Record]) -> tuple[bool, bool]:
+    """Whether most rows have several cells, and whether the first has."""
+    several = [len(row.cells) > 1 for row in rows]
+    return sum(several) * 2 > len(several), several[:1] == [True]
+
+
+def _delimiter(source: Source, parsed: dict[str, list[Record]]) -> str:
+    scores = {
+        delimiter: (_splits(rows)[0], _usual_width(rows)[1], _splits(rows)[1])
+        for delimiter, rows in parsed.items()
+        if any(_splits(rows))
+    }
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        choices = " or ".join(f"delimiter={delimiter!r}" for delimiter in best)
+        raise FlowError(f"The rows of '{source.name}' split in more than one way. Pass {choices}.")
+    return best[0] if best else next(iter(parsed))
+
+
+def _titles(source: Source, rows: Sequence[Record]) -> int:
+    """How many rows stand above the header."""
+    if not any(_splits(rows)):
+        return 0
+    width = _usual_width(rows)[0]
+    reach = max(row.reach for row in rows if len(row.cells) == width)
+
+    def spans_table(row: Record) -> bool:
+        only_index_unnamed = row.reach == reach and row.filled == reach - 1
+        return len(row.cells) >= reach and (row.filled * 2 > reach or only_index_unnamed)
+
+    top = next((index for index, row in enumerate(rows) if spans_table(row)), 0)
+    if not top:
+        return 0
+    above, header, body = rows[:top], rows[top], rows[top + 1 :]
+    figures = [cell for cell in header.cells if _FIGURE.fullmatch(cell)]
+    names_only = all(re.fullmatch(r"(19|20)\d\d", cell.strip()) for cell in figures)
+    set_apart = header.number > above[-1].number + len(above[-1].lines)
+    heads_figures = not figures and any(_figure_columns(body))
+    if (set_apart and names_only) or (heads_figures and all(row.filled < reach for row in above)):
+        return top
+    raise FlowError(
+        f"In '{source.name}', line {rows[0].number} has fewer fields than line {header.number}. "
+        f"If the header is line {header.number}, pass skip={header.number - 1}; if it is line "
+        f"{rows[0].number}, pass skip={rows[0].number - 1} and check delimiter=."
+    )
+
+
+def _figure_columns(body: Sequence[Record]) -> list[bool]:
+    width = len(body[0].cells) if body else 0
+    columns = zip(*(row.cells for row in body if len(row.cells) == width), strict=True)
+    filled = ([cell for cell in column if cell.strip()] for column in columns)
+    return [bool(cells) and all(map(_FIGURE.fullmatch, cells)) for cells in filled]
+
+
+def _looks_like_data(first: Record, body: Sequence[Record]) -> bool:
+    heads = [
+        cell
+        for cell, holds_figures in zip(first.cells, _figure_columns(body or [first]), strict=False)
+        if holds_figures and cell.strip()
+    ]
+    return bool(heads) and all(map(_FIGURE.fullmatch, heads))
+
+
+def _refuse_footer(
+    source: Source, delimiter: str, quote: str, header: Record, body: Sequence[Record]
+) -> None:
+    """A spreadsheet pads a note or a total to the table's width, so that it would pass for data."""
+    with open(source.path, "rb") as file:
+        file.seek(max(0, os.path.getsize(source.path) - _TAIL_BYTES))
+        tail = [line.decode(errors="replace") for line in file.read().splitlines()]
+    ending = [next(records([line], delimiter, quote)) for line in tail[1:]]
+    while ending and not ending[-1].filled:
+        ending.pop()
+    if len(body) < 2 or len(ending) < 2 or not 1 < len(header.cells) == len(ending[-1].cells):
+        return
+    last, label = ending[-1], ending[-1].cells[0].strip()
+    if not label or _FIGURE.fullmatch(label) or (quote and last.lines[0].count(quote) % 2):
+        return
+    others = [row for row in body if row.filled > 1 and row.cells != last.cells]
+    out_of_place = not ending[-2].filled or _figure_columns(others)[:1] == [True]
+    is_note = out_of_place and last.filled == 1 and " " in label
+    if is_note or (_TOTAL.fullmatch(label) and (out_of_place or last.filled < header.filled)):
+        with source.text() as text:
+            number = max(n for n, line in enumerate(text, 1) if line.strip(f"{delimiter} \r\n"))
+        raise FlowError(
+            f"In '{source.name}', line {number} looks like a footer. Pass skip_footer= with the "
+            "number of rows to leave out, or skip_footer=0 if it is data."
+        )
+
+
+def _names(source: Source, first: Record, options: ReadOptions) -> tuple[str, ...]:
+    if options.columns and not first.reach <= len(options.columns) <= len(first.cells):
+        raise FlowError(
+            f"columns= has {len(options.columns)} names, but line {first.number} of "
+            f"'{source.name}' has {len(first.cells)} fields."
+        )
+    if options.columns:
+        names = options.columns
+    elif options.header is False:
+        names = tuple(f"column{position}" for position in range(len(first.cells)))
+    else:
+        names = tuple(re.sub(r"\s*[\r\n]\s*", " ", cell.strip()) for cell in first.cells)
+    for name, count in Counter(name.lower() for name in names if name).items():
+        if count > 1:
+            raise FlowError(
+                f"'{source.name}' has {count} columns named '{name}'. Name them all with columns=."
+            )
+    return names

@@ -1,0 +1,188 @@
+"""JSON Lines files, and JSON files that hold an array of objects."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.engines.duckdb.reading.json_types import Inexact, Shape
+from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
+from airflow_flowopt.engines.duckdb.reading.spellings import of_json_strings, survives_as_double
+from airflow_flowopt.engines.duckdb.reading.table import (
+    EMPTY,
+    FILE,
+    SAMPLE_ROWS,
+    Field,
+    Table,
+    reader,
+)
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import ReadOptions
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_LONG_NUMBER = r"[:,\[]\s*-?([\d.]{16,}(?:[eE][+-]?\d+)?)"
+
+
+def json_table(
+    connection: DuckDBPyConnection, sources: Sequence[Source], options: ReadOptions
+) -> Table:
+    framed = [(framing, source) for source in sources if (framing := _framing(source))]
+    runs = [(key, [s for _, s in run]) for key, run in groupby(framed, key=lambda pair: pair[0])]
+    if not runs:
+        return EMPTY
+
+    def read(function: str, *settings: str) -> str:
+        calls = (reader(function, run, f"format = '{key}'", *settings) for key, run in runs)
+        return f"({' UNION ALL '.join(f'FROM {call}' for call in calls)})"
+
+    documents = _Documents(connection, read("read_json_objects"), sources)
+    try:
+        sample = list(documents.parsed(f"SELECT json, {FILE} FROM documents LIMIT {SAMPLE_ROWS}"))
+        shape = documents.shape(sample)
+    except duckdb.InvalidInputException:
+        for source in sources:  # Raises if the fault is in the encoding.
+            with source.text() as text:
+                while text.read(1 << 20):
+                    pass
+        raise
+    if not shape.keys:
+        return EMPTY
+    types = _column_types(connection, shape, sources, options)
+    fields = tuple(
+        Field(
+            name,
+            f"raw.{identifier(name)}",
+            type_,
+            of_json_strings(options) if shape.keys[name].kinds == {str} else (),
+            [row[name] for row in sample if isinstance(row.get(name), str)],
+        )
+        for name, type_ in types.items()
+    )
+    source = read("read_json", f"columns = {literal(types)}", "records = true")
+    return Table(source, fields, sparse=True)
+
+
+def _framing(source: Source) -> str | None:
+    """How documents follow one another, in DuckDB's words; `None` if there are none."""
+    with source.text() as text:
+        start = text.read(1 << 16).lstrip()
+    if "\0" in start:
+        raise source.not_text()
+    if not start:
+        return None
+    if start.startswith("["):
+        return "array"
+    spans_lines = source.format == "json" or re.match(r"\{\s*\n", start)
+    return "unstructured" if spans_lines else "newline_delimited"
+
+
+class _Documents:
+    def __init__(
+        self, connection: DuckDBPyConnection, source: str, files: Sequence[Source]
+    ) -> None:
+        self._connection, self._source = connection, source
+        self._names = {file.path: file.name for file in files}
+
+    def shape(self, sample: Sequence[dict[str, Any]]) -> Shape:
+        """Python needs to see only one document of each structure, unless numbers are long."""
+        shape = Shape()
+        for document in sample:  # These set the order of the columns.
+            shape.add(document)
+        # `json_structure` says "JSON" both for an empty object and for a mixed array's items.
+        for document in self.parsed(f"""
+            SELECT min(json), arg_min({FILE}, json)
+            FROM (SELECT *, json_structure(json) AS structure FROM documents)
+            GROUP BY structure, CASE WHEN structure LIKE '%[%"JSON"%' THEN json END
+            ORDER BY 1
+        """):
+            shape.add(document)
+        if self._has_long_numbers(shape):
+            for document in self.parsed(f"SELECT json, {FILE} FROM documents"):
+                shape.add(document)
+        return shape
+
+    def parsed(self, query: str) -> Iterator[dict[str, Any]]:
+        result = self._execute(query)
+        while batch := result.fetchmany(2048):
+            for text, path in batch:
+                try:
+                    document = json.loads(text, parse_float=_fraction)
+                except ValueError as error:
+                    raise FlowError(f"'{self._names[path]}' is not valid JSON: {error}") from None
+                if not isinstance(document, dict):
+                    raise FlowError(
+                        f"Each row of '{self._names[path]}' must be a JSON object, not {text[:40]}."
+                    )
+                yield document
+
+    def _has_long_numbers(self, shape: Shape) -> bool:
+        """Whether some number may be too long for the type that the shape has so far."""
+        # Integers fit BIGINT, but may be too long for a double where they mix with fractions.
+        keys = "|".join(
+            re.escape(json.dumps(key, ensure_ascii=False)) for key in _fractional(shape)
+        )
+        among_fractions = (
+            rf"(?:{f'(?:{keys})' if keys else '^$'}\s*:|[\[,])\s*-?\d{{16,}}\s*[,\]}}]"
+        )
+        numbers = f"regexp_extract_all(json, {literal(_LONG_NUMBER)}, 1)"
+        too_long = (
+            f"CASE WHEN regexp_matches(n, '[.eE]') THEN NOT ({survives_as_double('n')}) "
+            "ELSE TRY_CAST(n AS BIGINT) IS NULL END"
+        )
+        query = f"""
+            SELECT 1 FROM documents WHERE CASE WHEN regexp_matches(json, '[0-9.]{{16}}') THEN
+                len(list_filter({numbers}, lambda n: {too_long})) > 0
+                OR regexp_matches(json, {literal(among_fractions)})
+            END LIMIT 1
+        """
+        return bool(self._execute(query).fetchall())
+
+    def _execute(self, query: str) -> DuckDBPyConnection:
+        return self._connection.execute(f"WITH documents AS {self._source} {query}")
+
+
+def _fraction(text: str) -> Decimal:
+    return Decimal(repr(float(text)) if "e" in text.lower() and abs(float(text)) < 1e308 else text)
+
+
+def _fractional(shape: Shape) -> Iterator[str]:
+    for key, inner in shape.keys.items():
+        if inner.kinds & {float, Decimal}:
+            yield key
+        yield from _fractional(inner)
+    if shape.items:
+        yield from _fractional(shape.items)
+
+
+def _column_types(
+    connection: DuckDBPyConnection, shape: Shape, sources: Sequence[Source], options: ReadOptions
+) -> dict[str, str]:
+    declared = {name.lower(): type_ for name, type_ in options.types}
+    types: dict[str, str] = {}
+    spelled: dict[str, str] = {}
+    for name, values in shape.keys.items():
+        if not name or spelled.setdefault(name.lower(), name) != name:
+            clash = f"both '{spelled[name.lower()]}' and '{name}'" if name else "an empty key"
+            raise FlowError(
+                f"The objects in {names_of(sources)} have {clash}. "
+                "Columns need names that differ in more than case."
+            )
+        try:
+            types[name] = str(connection.sqltype(values.type()))
+        except Inexact:
+            if "DOUBLE" not in declared.get(name.lower(), "").upper():
+                raise FlowError(
+                    f"In {names_of(sources)}, column '{name}' holds numbers that no one type "
+                    "keeps exactly. To round them, declare a DOUBLE type for it with types=."
+                ) from None
+            types[name] = str(connection.sqltype(declared[name.lower()]))
+    return types

@@ -1,0 +1,37 @@
+"""Columns from `key=value` folders."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from urllib.parse import unquote
+
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.engines.duckdb.reading.sources import Source
+from airflow_flowopt.engines.duckdb.reading.spellings import of_folder_names
+from airflow_flowopt.engines.duckdb.reading.table import FILE, Field, Table
+from airflow_flowopt.model.files import partition_folders
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def with_partitions(table: Table, sources: Sequence[Source]) -> Table:
+    """Add a column for each key. A column of that name inside the files wins."""
+    values: dict[str, set[str]] = {}
+    for source in sources:
+        for folder in partition_folders(source.path):
+            key, _, value = folder.partition("=")
+            values.setdefault(key, set()).add(unquote(value))
+    taken = {field.name.lower() for field in table.fields}
+    added = [
+        Field(unquote(key), _value(key), "VARCHAR", of_folder_names(), sorted(seen - {_NULL}))
+        for key, seen in values.items()
+        if unquote(key).lower() not in taken
+    ]
+    return replace(table, fields=(*table.fields, *added))
+
+
+def _value(key: str) -> str:
+    # An expression of the path alone lets DuckDB skip the files that a filter rules out.
+    folder = literal(f".*/{re.escape(key)}(=[^/]*)/(?:[^/]+=[^/]*/)*[^/]*$")
+    found = f"nullif(regexp_extract(raw.{FILE}, {folder}, 1), '')"
+    return f"nullif(url_decode(substr({found}, 2)), '{_NULL}')"

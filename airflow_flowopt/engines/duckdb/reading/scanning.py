@@ -1,0 +1,81 @@
+"""From files to a typed query, whatever their format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.quoting import identifier
+from airflow_flowopt.engines.duckdb.reading.column_types import settle
+from airflow_flowopt.engines.duckdb.reading.csv_files import csv_table
+from airflow_flowopt.engines.duckdb.reading.json_files import json_table
+from airflow_flowopt.engines.duckdb.reading.parquet_files import parquet_table
+from airflow_flowopt.engines.duckdb.reading.partitions import with_partitions
+from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of, prepare
+from airflow_flowopt.engines.duckdb.reading.table import Table
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import ReadOptions
+from airflow_flowopt.model.schema import Schema
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+@dataclass(frozen=True)
+class Scan:
+    sql: str
+    """Gives the rows in file order, for as long as the files and the scratch folder last."""
+    schema: Schema
+    rows: int
+    cheap: bool
+    """Whether to scan again costs next to nothing."""
+    exact_rows: bool = True
+
+
+def scan(
+    connection: DuckDBPyConnection, files: Sequence[str], options: ReadOptions, scratch: Path
+) -> Scan:
+    """Check local files from end to end, and give the query that reads them."""
+    kind, sources = prepare(files, options, scratch)
+
+    def typed(table: Table) -> Scan:
+        return _typed(connection, table, sources, options, cheap=kind == "parquet")
+
+    try:
+        if kind == "parquet":
+            return typed(parquet_table(connection, sources, options))
+        if kind == "json":
+            return typed(json_table(connection, sources, options))
+        try:
+            return typed(csv_table(sources, options, scratch, tidy=False))
+        except duckdb.InvalidInputException:
+            # DuckDB takes only regular files. Tidying makes them so, or names the line at fault.
+            return typed(csv_table(sources, options, scratch, tidy=True))
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0].split(" Error: ", 1)[-1]
+        raise FlowError(f"Cannot read {names_of(sources)}: {cause}") from error
+
+
+def _typed(
+    connection: DuckDBPyConnection,
+    table: Table,
+    sources: Sequence[Source],
+    options: ReadOptions,
+    *,
+    cheap: bool,
+) -> Scan:
+    if not table.fields and not options.types:
+        raise FlowError(
+            f"There is nothing in {names_of(sources)}, not even column names. "
+            "To read that as a table of no rows, declare its columns with types=."
+        )
+    if options.partitions:
+        table = with_partitions(table, sources)
+    columns, rows = settle(connection, table, sources, options)
+    select = ", ".join(f"{value} AS {identifier(column.name)}" for column, value in columns)
+    schema = tuple(column for column, _ in columns)
+    return Scan(f"SELECT {select} FROM {table.source} AS raw", schema, rows, cheap)

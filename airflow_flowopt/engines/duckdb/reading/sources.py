@@ -1,0 +1,130 @@
+"""Files made ready for DuckDB: unpacked and, if they are text, in UTF-8."""
+
+import gzip
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import TextIO
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import (
+    ReadOptions,
+    compression_of,
+    format_of,
+    is_hidden,
+    partition_folders,
+    unknown_format,
+)
+
+_READER_OF_FORMAT = {"tsv": "csv", "jsonl": "json"}
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    name: str
+    """The file as its author knows it."""
+    format: str | None
+
+    def copy_in(self, scratch: Path, inner_folders: Sequence[str] = ()) -> "Source":
+        """A place for another form of this file, under the same partition folders."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        root = tempfile.mkdtemp(prefix="read-", dir=scratch)
+        folder = Path(root, *partition_folders(self.path), *inner_folders)
+        folder.mkdir(parents=True, exist_ok=True)
+        return replace(self, path=str(folder / "data"))
+
+    @contextmanager
+    def text(self, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
+        try:
+            with open(self.path, encoding=encoding, newline="") as file:
+                yield file
+        except UnicodeError:
+            raise self.not_text(encoding) from None
+
+    def not_text(self, encoding: str = "utf-8") -> FlowError:
+        return FlowError(
+            f"'{self.name}' is not {encoding.removesuffix('-sig').upper()} text. Name its "
+            "encoding, such as encoding='cp1252' (Windows) or encoding='utf-16'."
+        )
+
+
+def prepare(files: Sequence[str], options: ReadOptions, scratch: Path) -> tuple[str, list[Source]]:
+    """Which reader the files need (`parquet`, `csv` or `json`), and the files to give it."""
+    sources = [source for file in files for source in _unpacked(file, options, scratch)]
+    readers: dict[str, Source] = {}
+    for source in sources:
+        if source.format is None:
+            raise FlowError(unknown_format(source.name))
+        readers.setdefault(_READER_OF_FORMAT.get(source.format, source.format), source)
+    if not readers:
+        raise FlowError("There are no files to read.")
+    if len(readers) > 1:
+        examples = " and ".join(f"'{source.name}'" for source in readers.values())
+        raise FlowError(f"{examples} differ in format. Pick one with a pattern such as '*.csv'.")
+    (reader,) = readers
+    if reader != "parquet" and options.encoding not in ("utf-8", "utf-8-sig"):
+        sources = [_in_utf8(source, options.encoding, scratch) for source in sources]
+    return reader, sources
+
+
+def names_of(sources: Sequence[Source]) -> str:
+    others = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+    return f"'{sources[0].name}'{others}"
+
+
+def _unpacked(file: str, options: ReadOptions, scratch: Path) -> list[Source]:
+    name = file
+    if Path(file).is_relative_to(scratch):  # A download: its folder would mean nothing.
+        name = "/".join([*partition_folders(file), Path(file).name])
+    source = Source(file, name, options.format or format_of(file))
+    try:
+        match options.compression or compression_of(file):
+            case "gzip":
+                # DuckDB would inflate it again on each pass, and on one core.
+                plain = source.copy_in(scratch)
+                with gzip.open(file) as packed, open(plain.path, "wb") as target:
+                    shutil.copyfileobj(packed, target)
+                return [plain]
+            case "zip":
+                return list(_members(source, options, scratch))
+        open(file, "rb").close()
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise FlowError(f"Cannot read '{name}': {cause}") from error
+    return [source]
+
+
+def _members(archive: Source, options: ReadOptions, scratch: Path) -> Iterator[Source]:
+    with zipfile.ZipFile(archive.path) as opened:
+        names = sorted(
+            name
+            for name in opened.namelist()
+            if not name.endswith("/") and not any(map(is_hidden, PurePosixPath(name).parts))
+        )
+        # Archives often hold a read-me beside the data.
+        of_format = [name for name in names if format_of(name) == archive.format]
+        known = [name for name in names if format_of(name)]
+        if not names:
+            raise FlowError(f"The archive '{archive.name}' holds no files.")
+        for name in (archive.format and of_format) or known or names:
+            member = replace(
+                archive.copy_in(scratch, partition_folders(name)),
+                name=f"{archive.name}/{name}",
+                format=options.format or format_of(name) or archive.format,
+            )
+            with opened.open(name) as packed, open(member.path, "wb") as target:
+                shutil.copyfileobj(packed, target)
+            yield member
+
+
+def _in_utf8(source: Source, encoding: str, scratch: Path) -> Source:
+    recoded = source.copy_in(scratch)
+    with source.text(encoding) as text, open(recoded.path, "w", encoding="utf-8", newline="") as to:
+        shutil.copyfileobj(text, to)
+    return recoded

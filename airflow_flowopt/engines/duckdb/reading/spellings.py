@@ -1,0 +1,275 @@
+"""The ways in which text can stand for numbers, dates and other values."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.model.files import ReadOptions
+
+Sql = Callable[[str], str]
+"""Builds an expression round the expression for a text."""
+
+
+@dataclass(frozen=True, eq=False)
+class Spelling:
+    type: str
+    pattern: str
+    """What the text looks like. Python and DuckDB must read it alike."""
+    prepare: Sql = str
+    """Makes the text fit for a cast."""
+    exact: Sql | None = None
+    """Whether the cast loses nothing, where the pattern cannot tell."""
+    prints_alike: bool = False
+    """Whether a text fits if it is what DuckDB prints for its value, which is quicker to test."""
+    convention: str = ""
+    """The option that would choose this spelling over another of the same text."""
+    needs_option: bool = False
+    """Whether it is too doubtful to be chosen without that option."""
+
+    def admits(self, text: str) -> bool:
+        return self._compiled.fullmatch(text) is not None
+
+    def value(self, text: str) -> str:
+        # TRY_CAST would turn just the bad elements of a nested value into NULL.
+        if self.type.endswith("]") or self.type.startswith(("STRUCT", "MAP", "TUPLE")):
+            return f"TRY(CAST({self.prepare(text)} AS {self.type}))"
+        return f"TRY_CAST({self.prepare(text)} AS {self.type})"
+
+    def fits(self, text: str) -> str:
+        """A condition that is never NULL. Blank text fits, and reads as NULL."""
+        value = self.value(text)
+        quick = f"WHEN CAST({value} AS VARCHAR) = {text} THEN true " if self.prints_alike else ""
+        return (
+            f"CASE WHEN {text} IS NULL THEN true {quick}"
+            f"WHEN NOT regexp_full_match({text}, {literal(self._padded)}) THEN false "
+            f"WHEN {value} IS NULL THEN trim({text}) = '' "
+            f"ELSE coalesce({self.exact(text) if self.exact else 'true'}, false) END"
+        )
+
+    @property
+    def _padded(self) -> str:
+        return f" *(?:{self.pattern})? *"
+
+    @cached_property
+    def _compiled(self) -> re.Pattern[str]:
+        return re.compile(self._padded, re.ASCII)
+
+
+BLANK = Spelling("VARCHAR", "")
+LONG_DECIMAL = "DECIMAL"
+"""Stands for a decimal whose scale must be measured."""
+POINT, COMMA = "decimal='.'", "decimal=','"
+
+_ISO_DATE = r"\d{4}-\d\d-\d\d"
+_INFINITY = "-?infinity"
+_OFFSET = r"(?:Z| UTC|[+-]\d\d(?::?\d\d)?)"
+_NOT_FINITE = "nan|NaN|-?inf|-?Infinity"
+_CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
+_MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_DIRECTIVES = {
+    "%Y": r"\d{4}",
+    "%y": r"\d\d",
+    "%m": r"(?:0?\d|1[0-2])",
+    "%d": r"(?:[0-2]?\d|3[01])",
+    "%b": _MONTH_NAME,
+    "%B": f"{_MONTH_NAME}[A-Za-z]*",
+}
+_INTEGER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|BIGNUM")
+
+
+@cache
+def of_cells(options: ReadOptions, delimiter: str) -> tuple[Spelling, ...]:
+    """What a cell of a CSV file may be."""
+    return (
+        BLANK,
+        *_given_times(options),
+        Spelling("BOOLEAN", "(?i:true|false)", _trimmed),
+        *(
+            spelling
+            for notation in _notations(options, delimiter)
+            for spelling in notation.inferred()
+        ),
+        *_iso_times(),
+        Spelling("TIME", r"\d\d:\d\d:\d\d(?:\.\d{1,6})?"),
+        *_local_times(options),
+    )
+
+
+def of_json_strings(options: ReadOptions) -> tuple[Spelling, ...]:
+    """JSON has numbers of its own, but no dates."""
+    return (BLANK, *_given_times(options), *_iso_times())
+
+
+def of_folder_names() -> tuple[Spelling, ...]:
+    return (BLANK, next(_Notation(".").inferred()), next(_iso_times()))
+
+
+def of_declared(type_: str, options: ReadOptions, delimiter: str | None) -> tuple[Spelling, ...]:
+    """How text may spell a type that the author has asked for."""
+    if type_ in ("FLOAT", "DOUBLE") or _INTEGER_TYPE.fullmatch(type_) or _scale(type_) is not None:
+        return tuple(notation.declared(type_) for notation in _notations(options, delimiter))
+    if re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", type_):
+        any_iso = Spelling("TIMESTAMPTZ", f"{_iso_timestamp(6)}{_OFFSET}?")
+        times = (*_given_times(options), *_iso_times(), any_iso, *_local_times(options))
+        return tuple(_retyped(spelling, type_) for spelling in times)
+    return (Spelling(type_, "(?s:.*)", _trimmed if type_ == "BOOLEAN" else str),)
+
+
+def survives_as_double(number: str) -> str:
+    """Whether a double keeps every digit of a number's text."""
+    double = f"TRY_CAST({number} AS DOUBLE)"
+
+    def digits(text: str) -> str:
+        return f"trim(regexp_replace({text}, 'e.*|[^0-9]', '', 'g'), '0')"
+
+    # Programs print a double in its shortest form, or in 17 digits, or with an exponent.
+    return (
+        f"CASE WHEN strlen({number}) <= 15 THEN true "
+        f"WHEN CAST({double} AS VARCHAR) = {number} THEN true "
+        f"WHEN contains(lower({number}), 'e') THEN true "
+        f"WHEN {digits(number)} = {digits(f'CAST({double} AS VARCHAR)')} THEN true "
+        f"ELSE abs({double}) < 1e15 AND printf('%.17g', {double}) = trim({number}) END"
+    )
+
+
+@dataclass(frozen=True)
+class _Notation:
+    """A way to write numbers."""
+
+    decimal: str
+    thousands: str = ""
+    convention: str = ""
+    needs_option: bool = False
+
+    def inferred(self) -> Iterator[Spelling]:
+        # `007`, `+4930123` and `12E3` are codes, not numbers.
+        whole, point = self._whole(r"0|[1-9]\d*"), re.escape(self.decimal)
+        fixed = rf"-?{whole}|[+-]?{whole}?{point}\d+"
+        scientific = rf"[+-]?\d{point}\d+[eE][+-]?\d+|-?\d[eE][+-]\d+"
+        integer = self._spelling("BIGINT", f"-?{whole}")
+        if not self.thousands:  # With no marks in them, integers read alike everywhere.
+            integer = replace(integer, convention="", prints_alike=True)
+        yield integer
+        yield replace(integer, type="HUGEINT")
+        double = self._spelling("DOUBLE", f"{fixed}|{scientific}|{_NOT_FINITE}")
+        yield replace(double, exact=lambda text: survives_as_double(self._plain(text)))
+        yield self._spelling(LONG_DECIMAL, fixed)
+
+    def declared(self, type_: str) -> Spelling:
+        whole, point = self._whole(r"\d+"), re.escape(self.decimal)
+        if type_ in ("FLOAT", "DOUBLE"):
+            number = rf"{whole}?(?:{point}\d*)?(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity)"
+        else:  # A cast would round away further digits.
+            number = rf"{whole}?(?:{point}\d{{0,{_scale(type_) or 0}}}0*)?"
+        return self._spelling(type_, f"[+-]?(?:{number})")
+
+    def _spelling(self, type_: str, pattern: str) -> Spelling:
+        return Spelling(
+            type_, pattern, self._plain, convention=self.convention, needs_option=self.needs_option
+        )
+
+    def _whole(self, digits: str) -> str:
+        grouped = rf"|[1-9]\d{{0,2}}(?:[{self._group_marks}]\d{{3}})+" if self.thousands else ""
+        return f"(?:{digits}{grouped})"
+
+    @property
+    def _group_marks(self) -> str:
+        return {" ": " \u00a0\u202f", "'": "'\u2019"}.get(self.thousands, self.thousands)
+
+    def _plain(self, text: str) -> str:
+        for mark in self._group_marks:
+            text = f"replace({text}, {literal(mark)}, '')"
+        return f"replace({text}, ',', '.')" if self.decimal == "," else text
+
+
+def _notations(options: ReadOptions, delimiter: str | None) -> list[_Notation]:
+    if options.decimal == "," or options.thousands == ".":
+        return [_Notation(",", options.thousands or ".")]
+    # Between commas, "1,2" is as likely a list as a number.
+    doubtful = delimiter not in (";", "\t", "|")
+    if options.decimal or options.thousands == ",":
+        return [_Notation("."), _Notation(".", options.thousands or ",")]
+    return [
+        _Notation(".", "", POINT),
+        _Notation(".", options.thousands or ",", POINT),
+        _Notation(",", options.thousands or ".", COMMA, needs_option=doubtful),
+    ]
+
+
+def _scale(type_: str) -> int | None:
+    decimal = re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", type_)
+    return int(decimal[1]) if decimal else None
+
+
+def _trimmed(text: str) -> str:
+    return f"trim({text})"
+
+
+def _iso_timestamp(places: int) -> str:
+    return rf"{_ISO_DATE}(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d{{1,{places}}}0*)?)?)?"
+
+
+def _iso_times() -> Iterator[Spelling]:
+    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}", prints_alike=True)
+    yield Spelling("TIMESTAMP", f"{_iso_timestamp(6)}|{_INFINITY}")
+    yield Spelling("TIMESTAMP_NS", _iso_timestamp(9))
+    yield Spelling("TIMESTAMP WITH TIME ZONE", f"{_iso_timestamp(6)}{_OFFSET}|{_INFINITY}")
+
+
+def _given_times(options: ReadOptions) -> Iterator[Spelling]:
+    if options.date_format:
+        yield from _dates(options.date_format)
+    if layout := options.timestamp_format:
+        type_ = "TIMESTAMP WITH TIME ZONE" if "%z" in layout.lower() else "TIMESTAMP"
+        yield Spelling(type_, _pattern_of(layout), _parser([layout]))
+
+
+def _local_times(options: ReadOptions) -> Iterator[Spelling]:
+    layouts = [
+        *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
+        *("%Y/%m/%d", "%Y-%m-%d", "%Y.%m.%d"),
+        *("%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+        *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y", "%d.%m.%y"),
+    ]
+    for layout in layouts:
+        # Two digits give no century. And dates that defy the author's format are a mistake.
+        doubtful = "%y" in layout or options.date_format is not None
+        for spelling in _dates(layout):
+            if layout == "%d.%m.%y":  # 1.2.10 is a version.
+                spelling = replace(spelling, pattern=r"[0-3]\d\.[01]\d\.\d\d(?: .*)?")
+            yield replace(spelling, convention=f"date_format='{layout}'", needs_option=doubtful)
+
+
+def _dates(layout: str) -> Iterator[Spelling]:
+    """Dates in that layout, and then the same with a time of day."""
+    pattern = _pattern_of(layout)
+    if not re.search("%-?[HI]", layout):
+        yield Spelling("DATE", pattern, _parser([layout]))
+    with_clock = [layout + clock for clock in (*_CLOCKS, "")]
+    clock = r"(?: \d\d?:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
+    yield Spelling("TIMESTAMP", pattern + clock, _parser(with_clock))
+
+
+def _pattern_of(layout: str) -> str:
+    return "".join(
+        _DIRECTIVES.get(piece, ".+") if piece.startswith("%") else re.escape(piece)
+        for piece in re.split("(%-?.)", layout)
+    )
+
+
+def _parser(layouts: list[str]) -> Sql:
+    return lambda text: f"try_strptime(trim({text}), {literal(layouts)})"
+
+
+def _retyped(spelling: Spelling, type_: str) -> Spelling:
+    value = spelling.value
+    return replace(
+        spelling,
+        type=type_,
+        prepare=value,
+        exact=lambda text: (
+            f"CAST(TRY_CAST({value(text)} AS {type_}) AS {spelling.type}) = {value(text)}"
+        ),
+    )
