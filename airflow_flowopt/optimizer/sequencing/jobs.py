@@ -37,7 +37,7 @@ def price(
     jobs: Sequence[Job], order: Sequence[int], rows: float = 1.0, objective: str = "sum"
 ) -> float:
     """The sum of the jobs' seconds in this order, or for "bottleneck" the largest of them."""
-    seconds = [jobs[j].charge(r) for j, r in zip(order, flow(jobs, order, rows), strict=False)]
+    seconds = charges(jobs, order, rows)
     return max(seconds, default=0.0) if is_bottleneck(objective) else sum(seconds, 0.0)
 
 
@@ -45,6 +45,11 @@ def is_bottleneck(objective: str) -> bool:
     if objective not in ("sum", "bottleneck"):
         raise ValueError(f"The objective must be 'sum' or 'bottleneck', not {objective!r}.")
     return objective == "bottleneck"
+
+
+def charges(jobs: Sequence[Job], order: Sequence[int], rows: float) -> list[float]:
+    """The seconds spent at each position."""
+    return [jobs[j].charge(r) for j, r in zip(order, flow(jobs, order, rows), strict=False)]
 
 
 def flow(jobs: Sequence[Job], order: Sequence[int], rows: float) -> list[float]:

@@ -1,27 +1,82 @@
-"""Chooses the order of a chain."""
+"""Chooses the order of a chain: which searches run, and how much work each may do."""
 
 from collections.abc import Sequence
+from math import inf
 
-from airflow_flowopt.optimizer.sequencing.jobs import Job, price
+from airflow_flowopt.optimizer.sequencing.alternatives import runners_up
+from airflow_flowopt.optimizer.sequencing.block_moves import descend, explore
+from airflow_flowopt.optimizer.sequencing.bottleneck import flattest_order
+from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain
+from airflow_flowopt.optimizer.sequencing.exact import cheapest_order
+from airflow_flowopt.optimizer.sequencing.jobs import Job, is_bottleneck
+from airflow_flowopt.optimizer.sequencing.stability import closest_to_written
+
+_ALWAYS_EXACT = 20  # jobs; a chain this short has no budget
+_NEVER_EXACT = 100  # jobs; a longer section with no cut would only waste its budget on a proof
+_WORK_PER_JOB = 7_000
+_MOST_WORK = 20_000_000
+_WORK_ON_ALTERNATIVES = 500_000
 
 
 def best_order(
     jobs: Sequence[Job], rows: float = 1.0, objective: str = "sum", *, effort: float = 1.0
 ) -> list[int]:
-    """The cheapest valid order found; the written one when nothing is gained."""
-    written = list(range(len(jobs)))
-    layer: list[list[int]] = [[]]
-    for _ in jobs:
-        longer = [[*o, j] for o in layer for j in written if j not in o and jobs[j].after <= {*o}]
-        longer.sort(key=lambda o: (price(jobs, o, rows, objective), price(jobs, o, rows)))
-        cheapest: dict[frozenset[int], list[int]] = {}
-        for order in longer:
-            cheapest.setdefault(frozenset(order), order)
-        layer = list(cheapest.values())[: 1 + int(200 * effort)]
-    gain = price(jobs, layer[0], rows, objective) < price(jobs, written, rows, objective) * 0.999999
-    return layer[0] if gain else written
+    """The cheapest valid order found, moving no job that need not move.
+
+    It is never dearer than the written order, and it is optimal up to 20 jobs whatever the
+    `effort`, which scales the work spent on longer chains. "bottleneck" breaks ties by the sum.
+    """
+    chain = Chain(jobs, rows)
+    work = effort * min(chain.size * max(_WORK_PER_JOB, 15 * chain.size), _MOST_WORK)
+    exact = chain.size <= _ALWAYS_EXACT
+    sections = [(section, work * section.size / chain.size) for section in chain.sections()]
+    if is_bottleneck(objective):
+        starts = [_flattest(section, share / 2, exact) for section, share in sections]
+        chain.limit = chain.peak(_joined(starts)) * (1 + NOISE)
+        sections = [(section, share / 2) for section, share in sections]
+    else:
+        starts = [list(range(section.size)) for section, _ in sections]
+    orders = []
+    for (section, share), start in zip(sections, starts, strict=True):
+        section.limit = chain.limit
+        orders.append(_cheapest(section, start, share, exact))
+    # Tidying is not scaled by effort: a hurried search leaves no fewer needless moves.
+    return closest_to_written(chain, _joined(orders), Budget(chain.size * _WORK_PER_JOB / 2))
 
 
 def ranked_orders(jobs: Sequence[Job], rows: float, objective: str, count: int) -> list[list[int]]:
-    """The best few valid orders with distinct prices, best first."""
-    return [best_order(jobs, rows, objective)][:count]
+    """Up to `count` valid orders at strictly rising prices, starting with `best_order`'s.
+
+    They are the true best few where there are few enough prefixes to list, and otherwise the best
+    of its neighbours and the written order.
+    """
+    best = best_order(jobs, rows, objective)
+    if count <= 1:
+        return [best] if count == 1 else []
+    chain, bottleneck = Chain(jobs, rows), is_bottleneck(objective)
+    return [best, *runners_up(chain, best, bottleneck, count - 1, _WORK_ON_ALTERNATIVES)]
+
+
+def _cheapest(section: Chain, start: list[int], work: float, exact: bool) -> list[int]:
+    if section.size == 1:
+        return start
+    budget = Budget(work)
+    order = descend(section, start, budget)
+    if section.size < _NEVER_EXACT:
+        proof = Budget(inf if exact else budget.left / 3)
+        if (optimum := cheapest_order(section, order, proof)) is not None:
+            return optimum
+        budget.spend(budget.left / 3)
+    return explore(section, order, budget)
+
+
+def _flattest(section: Chain, work: float, exact: bool) -> list[int]:
+    guide = descend(section, list(range(section.size)), Budget(work / 2))
+    return flattest_order(section, guide, Budget(inf if exact else work / 2))
+
+
+def _joined(orders: list[list[int]]) -> list[int]:
+    whole: list[int] = []
+    for order in orders:
+        whole += [len(whole) + j for j in order]
+    return whole
