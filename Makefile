@@ -1,0 +1,42 @@
+PYTHON ?= $(shell python3.11 -c 'print("python3.11")' 2>/dev/null || echo python3)
+BIN := .venv/bin
+PINS := requirements.txt
+INSTALLED := .venv/.installed
+
+.PHONY: test quick lint demo bench install pins
+
+test: install  ## every test, those under a real scheduler included
+	$(BIN)/pytest $(ARGS)
+
+quick: install  ## the tests that start no scheduler
+	$(BIN)/pytest -m "not scheduler" $(ARGS)
+
+lint: install  ## style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: install  ## the complaints example under real Airflow, as written and optimized
+	$(BIN)/python -m benchmarks.demo $(ARGS)
+
+bench: install  ## the benchmarks at full size; see docs/benchmarks.md
+	$(BIN)/python -m benchmarks.complaints
+	$(BIN)/python -m benchmarks.tickets
+
+install: $(INSTALLED)
+
+pins: | $(BIN)/uv  ## pin what pyproject.toml newly asks for; ARGS=--upgrade moves the rest too
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file $(PINS) $(ARGS)
+
+# pyproject.toml holds the entry points, which only an install registers.
+$(INSTALLED): $(PINS) pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $(PINS) --editable .
+	touch $@
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint $(PINS) uv
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,158 @@
+"""Drives a running Airflow through its REST API, as a user's script would."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from benchmarks.harness.waiting import wait_until
+
+
+class AirflowError(Exception):
+    """Airflow did not do what it was asked to."""
+
+
+@dataclass(frozen=True)
+class Airflow:
+    http: httpx.Client
+    home: Path
+    check_components: Callable[[], None]
+    """Raises if a component has died, so that no wait outlasts it."""
+
+    def is_healthy(self) -> bool:
+        try:
+            health = self.get("/monitor/health")
+        except httpx.ConnectError:
+            return False
+        return all(health[part]["status"] == "healthy" for part in ("scheduler", "dag_processor"))
+
+    def log_in(self, username: str, password: str) -> None:
+        answer = self.http.post("/auth/token", json={"username": username, "password": password})
+        token = answer.raise_for_status().json()["access_token"]
+        self.http.headers["Authorization"] = f"Bearer {token}"
+
+    def get(self, path: str) -> Any:
+        return self._request("GET", path)
+
+    def post(self, path: str, body: Mapping[str, object]) -> Any:
+        return self._request("POST", path, body)
+
+    def _request(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
+        self.check_components()
+        answer = self.http.request(method, f"/api/v2{path}", json=body)
+        if answer.is_error:
+            raise AirflowError(f"{method} {path} gave {answer.status_code}: {answer.text}")
+        return answer.json()
+
+    def wait_for_dag(self, dag_id: str) -> None:
+        """Returns once the DAG is parsed. While it is not, any import error is raised."""
+
+        def is_parsed() -> bool:
+            if self.http.get(f"/api/v2/dags/{dag_id}").is_success:
+                return True
+            if errors := self.get("/importErrors")["import_errors"]:
+                raise AirflowError(
+                    "\n".join(f"{e['filename']}: {e['stack_trace']}" for e in errors)
+                )
+            return False
+
+        wait_until(is_parsed, f"the DAG {dag_id} to be parsed")
+
+    def tasks(self, dag_id: str) -> dict[str, Any]:
+        """The DAG's task definitions, by task id."""
+        self.wait_for_dag(dag_id)
+        return {task["task_id"]: task for task in self.get(f"/dags/{dag_id}/tasks")["tasks"]}
+
+    def serialized_dag(self, dag_id: str) -> str:
+        """The JSON that Airflow stored, which the API does not give out whole."""
+        self.wait_for_dag(dag_id)
+        with closing(sqlite3.connect(self.home / "airflow.db")) as database:
+            query = "select data from serialized_dag where dag_id = ? order by created_at desc"
+            return str(database.execute(query, [dag_id]).fetchone()[0])
+
+    def trigger(
+        self, dag_id: str, conf: Mapping[str, object] | None = None, *, date: str | None = None
+    ) -> Run:
+        """Starts a run. `date` is its logical date, as YYYY-MM-DD; by default it has none."""
+        self.wait_for_dag(dag_id)
+        run = Run(self, dag_id, f"run_{uuid.uuid4().hex[:12]}")
+        logical_date = f"{date}T00:00:00Z" if date else None
+        body = {"dag_run_id": run.run_id, "logical_date": logical_date, "conf": conf or {}}
+        self.post(f"/dags/{dag_id}/dagRuns", body)
+        return run
+
+
+@dataclass(frozen=True)
+class Run:
+    airflow: Airflow
+    dag_id: str
+    run_id: str
+
+    @property
+    def _path(self) -> str:
+        return f"/dags/{self.dag_id}/dagRuns/{self.run_id}"
+
+    def details(self) -> Any:
+        return self.airflow.get(self._path)
+
+    def wait(self, expected: str = "success", *, timeout: float = 600) -> Run:
+        """Waits for the run to end, and raises with its logs if it ends in another state."""
+
+        def final_state() -> str | None:
+            state = self.details()["state"]
+            return state if state in ("success", "failed") else None
+
+        # A slow poll leaves the cores to the run, and `seconds` does not depend on it.
+        state = wait_until(final_state, f"{self.dag_id} to end", timeout=timeout, interval=1)
+        if state != expected:
+            raise AirflowError(f"{self.dag_id} ended as {state}: {self.states()}\n{self.log()}")
+        return self
+
+    def seconds(self) -> float:
+        """From the trigger to the end of the run, by Airflow's own timestamps."""
+        details = self.details()
+        start, end = (datetime.fromisoformat(details[key]) for key in ("queued_at", "end_date"))
+        return (end - start).total_seconds()
+
+    def task_instances(self) -> dict[str, Any]:
+        found = self.airflow.get(f"{self._path}/taskInstances?limit=100")["task_instances"]
+        return {instance["task_id"]: instance for instance in found}
+
+    def states(self) -> dict[str, str | None]:
+        return {task_id: found["state"] for task_id, found in self.task_instances().items()}
+
+    def tries(self) -> dict[str, int]:
+        return {task_id: found["try_number"] for task_id, found in self.task_instances().items()}
+
+    def clear(self, *task_ids: str) -> Run:
+        """Clears these tasks, or all of the run's, which makes the scheduler run them again."""
+        body = {"dag_run_id": self.run_id, "dry_run": False, "only_failed": False}
+        chosen = {"task_ids": list(task_ids or self.task_instances())}
+        self.airflow.post(f"/dags/{self.dag_id}/clearTaskInstances", body | chosen)
+        return self
+
+    def log_files(self, task_id: str = "*") -> list[Path]:
+        folder = self.airflow.home / "logs" / f"dag_id={self.dag_id}" / f"run_id={self.run_id}"
+        return sorted(folder.glob(f"task_id={task_id}/**/*.log"))
+
+    def log(self, task_id: str = "*") -> str:
+        """The messages and exceptions of every try of one task, or of all tasks."""
+        lines = (line for path in self.log_files(task_id) for line in path.read_text().splitlines())
+        return "\n".join(_readable(json.loads(line)) for line in lines)
+
+
+def _readable(record: Mapping[str, Any]) -> str:
+    lines = [str(record.get("event", ""))]
+    for error in record.get("error_detail") or ():
+        lines += [f"  {f['filename']}:{f['lineno']} in {f['name']}" for f in error["frames"]]
+        lines.append(f"{error['exc_type']}: {error['exc_value']}")
+    return "\n".join(lines)
