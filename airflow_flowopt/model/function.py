@@ -26,7 +26,9 @@ class Function:
     """Finds the callable within its flow. Equal keys mean the very same callable and bindings."""
     effect: Effect = "unknown"
     arguments: tuple[Argument, ...] = ()
-    """The columns that a row function reads. Empty for sources, sinks and table functions."""
+    """The columns that a row function reads. For a sink or a table function, its input tables."""
+    defaults: tuple[str, ...] = ()
+    """Parameters that keep their default. An input column of such a name is an error."""
     outputs: Schema = ()
     """One column named `value`, or a column a field for a record. Empty when not declared."""
     returns_record: bool = False

@@ -1,0 +1,60 @@
+"""What `function.bind(...)` can tie a parameter to, other than a column."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.runtime.functions.implementation import Binding, Constant, Resource, Template
+
+
+def constant(value: object) -> Constant:
+    """A fixed value. Needed for a string, which would otherwise name a column."""
+    return Constant(value)
+
+
+def param(name: str) -> Template:
+    """The value of one of the run's parameters."""
+    if not isinstance(name, str) or not name or _is_jinja(name):
+        raise FlowError(
+            f'param() takes the name of a run parameter, as in param("lang"): {name!r}.'
+        )
+    # Jinja would take `params.items` for the method.
+    by_dot = name.isidentifier() and not hasattr(dict, name)
+    return Template(f"{{{{ params.{name} }}}}" if by_dot else f"{{{{ params[{name!r}] }}}}")
+
+
+def resource(factory: Callable[..., Any], conn_id: str | None = None) -> Resource:
+    """A client or a model, built once a worker by `factory(connection)` or `factory()`.
+
+    It is closed afterwards if it has `close` or `aclose`, and is never stored or logged.
+    """
+    if not callable(factory):
+        raise FlowError(
+            f"resource() takes a function that builds the resource, not a {type(factory).__name__}."
+        )
+    if conn_id is not None and not (isinstance(conn_id, str) and conn_id):
+        raise FlowError("resource(conn_id=...) takes the id of an Airflow connection.")
+    try:
+        inspect.signature(factory).bind(*[conn_id] if conn_id else [])
+    except TypeError:
+        name = getattr(factory, "__name__", type(factory).__name__)
+        how = "with the connection as its one argument" if conn_id else "with no arguments"
+        fix = "" if conn_id else " Pass conn_id= if it needs a connection."
+        raise FlowError(f"resource() calls {name} {how}, which it does not accept.{fix}") from None
+    except ValueError:
+        pass  # A built-in class may have no signature to check.
+    return Resource(factory, conn_id)
+
+
+def to_binding(value: object) -> Binding | str:
+    """What an argument of `bind` means. A plain string stays one: it names a column."""
+    if isinstance(value, Binding):
+        return value
+    if type(value) is str:
+        return Template(value) if _is_jinja(value) else value
+    return Constant(value)
+
+
+def _is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text

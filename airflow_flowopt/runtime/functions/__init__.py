@@ -1,0 +1,1 @@
+"""Calls the Python functions of a flow: on rows, on tables, as sources and as sinks."""

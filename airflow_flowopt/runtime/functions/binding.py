@@ -1,0 +1,112 @@
+"""Gives a function its constants, run parameters and resources."""
+
+import inspect
+import logging
+import re
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.runtime.functions.failures import Aborted, Failure, steers_airflow
+from airflow_flowopt.runtime.functions.implementation import (
+    Constant,
+    Implementation,
+    Resource,
+    Template,
+)
+from airflow_flowopt.runtime.host import Host
+
+Await = Callable[[Coroutine[Any, Any, Any]], Any]
+"""Runs a coroutine on the function's event loop, and returns its result."""
+
+_ONE_EXPRESSION = re.compile(r"\{\{(?:(?!\}\}).)*\}\}", re.DOTALL)
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Prepared:
+    """A function with all that it needs from the host, which a worker cannot reach."""
+
+    function: Function
+    implementation: Implementation
+    values: Mapping[str, object]
+    factories: Mapping[str, Callable[[], Any]]
+
+
+def prepare(function: Function, implementation: Implementation, host: Host) -> Prepared:
+    values: dict[str, object] = {}
+    factories: dict[str, Callable[[], Any]] = {}
+    for name, binding in implementation.bindings.items():
+        match binding:
+            case Constant(value):
+                values[name] = value
+            case Template(text):
+                render = host.value if _ONE_EXPRESSION.fullmatch(text) else host.text
+                values[name] = render(text)
+            case Resource(factory, None):
+                factories[name] = factory
+            case Resource(factory, str(conn_id)):
+                factories[name] = partial(factory, host.connection(conn_id))
+    return Prepared(function, implementation, values, factories)
+
+
+@contextmanager
+def bound_call(prepared: Prepared, run: Await) -> Iterator[Callable[..., Any]]:
+    """The function, taking only its inputs, by position. Its resources live as long as this."""
+    implementation = prepared.implementation
+    with ExitStack() as stack:
+        if implementation.python:
+            from airflow_flowopt.runtime.functions.workers.foreign import ForeignFunction
+
+            target = stack.enter_context(ForeignFunction(prepared))
+            names = [each.parameter for each in implementation.inputs]
+            yield lambda *inputs: target(dict(zip(names, inputs, strict=True)))
+            return
+        given = dict(prepared.values)
+        for name, factory in prepared.factories.items():
+            given[name] = _build(name, factory, run, implementation.is_async)
+            stack.callback(_close, name, given[name], run)
+        yield _taking_inputs(implementation, given)
+
+
+def _taking_inputs(implementation: Implementation, given: dict[str, object]) -> Callable[..., Any]:
+    target, positional = implementation.target, implementation.positional
+    names = tuple(each.parameter for each in implementation.inputs)
+    if names == positional:
+        return partial(target, **given) if given else target
+
+    def call(*inputs: object) -> Any:
+        keywords = dict(zip(names, inputs, strict=True), **given)
+        return target(*[keywords.pop(name) for name in positional], **keywords)
+
+    return call
+
+
+def _build(name: str, factory: Callable[[], Any], run: Await, on_loop: bool) -> object:
+    try:
+        # An async client may only be made while its loop is running.
+        resource = run(_call(factory)) if on_loop else factory()
+        return run(resource) if inspect.iscoroutine(resource) else resource
+    except Exception as error:
+        if steers_airflow(error):
+            raise
+        raise Aborted(
+            f"The resource for '{name}' could not be built: {Failure.of(error)}"
+        ) from None
+
+
+def _close(name: str, resource: object, run: Await) -> None:
+    close = getattr(resource, "aclose", None) or getattr(resource, "close", None)
+    try:
+        if callable(close) and inspect.iscoroutine(closing := close()):
+            run(closing)
+    except Exception as error:
+        # The work is done, and the message may hold a secret.
+        _log.warning("Closing the resource for '%s' raised %s.", name, type(error).__name__)
+
+
+async def _call(factory: Callable[[], Any]) -> Any:
+    return factory()

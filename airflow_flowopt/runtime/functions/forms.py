@@ -1,0 +1,262 @@
+"""The two ways to put a chunk of rows through a function: a row a call, or columns a call."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.runtime.functions.failures import Aborted, Failure, steers_airflow
+from airflow_flowopt.runtime.functions.implementation import Implementation
+from airflow_flowopt.runtime.functions.invoker import Invoker
+from airflow_flowopt.runtime.functions.values import frames
+from airflow_flowopt.runtime.functions.values.arrays import BULK_CLASSES, build, encode_in_bulk
+from airflow_flowopt.runtime.functions.values.checks import Misfit, checker
+from airflow_flowopt.runtime.functions.values.columns import Values, is_pandas
+from airflow_flowopt.runtime.functions.values.decoding import decode
+from airflow_flowopt.runtime.functions.values.inference import widen
+from airflow_flowopt.runtime.functions.values.types import NULL, ValueType, parse_type
+
+
+@dataclass
+class Outcome:
+    """The results for a chunk, or for its rows up to a failure."""
+
+    values: pa.Array
+    type: ValueType
+    failures: dict[int, Failure] = field(default_factory=dict)
+    calls: int = 0
+    seconds: float = 0.0
+
+
+class Form(ABC):
+    def __init__(
+        self, function: Function, implementation: Implementation, types: Sequence[str]
+    ) -> None:
+        self._function = function
+        self._inputs = implementation.inputs
+        self._types = [parse_type(text) for text in types[: len(self._inputs)]]
+        self._returns = implementation.returns
+
+    def evaluate(self, invoker: Invoker, chunk: pa.RecordBatch, stop_at_error: bool) -> Outcome:
+        """Make the chunk's calls one after another."""
+        started, retried = time.perf_counter(), invoker.retried
+        outcome = self._evaluate(invoker.call, chunk, stop_at_error)
+        outcome.calls += invoker.retried - retried
+        outcome.seconds = time.perf_counter() - started
+        return outcome
+
+    def failure(self, error: Exception) -> Failure:
+        """The exception as a row's result, unless it ends the whole step."""
+        if isinstance(error, Aborted):
+            raise error
+        if self._function.effect == "unknown" and steers_airflow(error):
+            raise error
+        return Failure.of(error)
+
+    @abstractmethod
+    def calls(self, chunk: pa.RecordBatch) -> list[tuple[Any, ...] | Failure]:
+        """The arguments of each call that the chunk needs."""
+
+    @abstractmethod
+    def accept(self, returned: Any, chunk: pa.RecordBatch) -> Any:
+        """Check what a call returned, before the next call can change it."""
+
+    @abstractmethod
+    def outcome(self, results: list[Any], chunk: pa.RecordBatch) -> Outcome:
+        """Put together what `accept` gave, or a `Failure`, for each call."""
+
+    @abstractmethod
+    def _evaluate(self, call: Callable[..., Any], chunk: pa.RecordBatch, stop: bool) -> Outcome: ...
+
+
+class RowForm(Form):
+    def __init__(
+        self, function: Function, implementation: Implementation, types: Sequence[str]
+    ) -> None:
+        super().__init__(function, implementation, types)
+        self._type = self._returns or NULL
+        self._check = checker(self._type)
+        # A pure function may be called past a misfit, so simple results are checked all at once.
+        self._checks_in_bulk = function.effect == "pure" and self._type.name in BULK_CLASSES
+
+    def calls(self, chunk: pa.RecordBatch) -> list[tuple[Any, ...] | Failure]:
+        if not self._inputs:
+            return [()] * chunk.num_rows
+        try:
+            return list(zip(*self._decode(chunk), strict=True))
+        except Exception as error:
+            if chunk.num_rows == 1:
+                return [self.failure(error)]
+        half = chunk.num_rows // 2
+        return self.calls(chunk.slice(0, half)) + self.calls(chunk.slice(half))
+
+    def accept(self, returned: Any, chunk: pa.RecordBatch) -> Any:
+        return self._check(returned)
+
+    def outcome(self, results: list[Any], chunk: pa.RecordBatch) -> Outcome:
+        return _stored(results, self._type)
+
+    def _decode(self, chunk: pa.RecordBatch) -> list[list[Any]]:
+        wanted = (each.wanted for each in self._inputs)
+        return list(map(decode, chunk.columns, self._types, wanted))
+
+    def _evaluate(self, call: Callable[..., Any], chunk: pa.RecordBatch, stop: bool) -> Outcome:
+        if self._checks_in_bulk and self._inputs:
+            try:
+                columns = self._decode(chunk)
+            except Exception:
+                pass  # The careful way finds the row.
+            else:
+                return self._evaluate_in_bulk(call, columns, stop)
+        results, calls, check = [], 0, self._check
+        for arguments in self.calls(chunk):
+            result: Any = arguments
+            if not isinstance(arguments, Failure):
+                calls += 1
+                try:
+                    results.append(check(call(*arguments)))
+                    continue
+                except Exception as error:
+                    result = self.failure(error)
+            results.append(result)
+            if stop:
+                break
+        outcome = _stored(results, self._type)
+        outcome.calls = calls
+        return outcome
+
+    def _evaluate_in_bulk(
+        self, call: Callable[..., Any], columns: list[list[Any]], stop: bool
+    ) -> Outcome:
+        results: list[Any] = []
+        failures = {}
+        single = len(columns) == 1
+        rows = iter(columns[0]) if single else zip(*columns, strict=True)
+        while not (stop and failures):
+            # Not `map`, which takes a function's StopIteration for the end of the rows.
+            try:
+                if single:
+                    for value in rows:
+                        results.append(call(value))
+                else:
+                    for row in rows:
+                        results.append(call(*row))
+                break
+            except Exception as error:
+                failures[len(results)] = self.failure(error)
+                results.append(None)
+        outcome = check_each(results, self._type)
+        outcome.failures.update(failures)
+        outcome.calls = len(results)
+        return outcome
+
+
+class BatchForm(Form):
+    def calls(self, chunk: pa.RecordBatch) -> list[tuple[Any, ...] | Failure]:
+        forms = (each.form for each in self._inputs)
+        return [tuple(map(_as_form, chunk.columns, self._types, forms))]
+
+    def accept(self, returned: Any, chunk: pa.RecordBatch) -> Outcome:
+        try:
+            if is_pandas(returned, "DataFrame"):
+                returned = _records(returned)
+            values = Values.of(returned)
+            type_ = self._returns or values.type()
+        except Misfit as misfit:
+            raise Aborted(f"{self._function.name} must return a column, but {misfit}.") from None
+        if len(values) != chunk.num_rows:
+            raise Aborted(
+                f"{self._function.name} was given {chunk.num_rows} rows and returned "
+                f"{len(values)}. A batch function returns one value for each row; use "
+                "`.apply` to add or drop rows."
+            )
+        return fit(values, type_)
+
+    def outcome(self, results: list[Any], chunk: pa.RecordBatch) -> Outcome:
+        (result,) = results
+        if isinstance(result, Outcome):
+            return result
+        return _stored([result] * chunk.num_rows, self._returns or NULL)
+
+    def _evaluate(self, call: Callable[..., Any], chunk: pa.RecordBatch, stop: bool) -> Outcome:
+        (arguments,) = self.calls(chunk)
+        assert not isinstance(arguments, Failure)
+        try:
+            outcome = self.accept(call(*arguments), chunk)
+        except Exception as error:
+            failure = self.failure(error)
+            if self._function.effect == "pure" and chunk.num_rows > 1:
+                outcome = self._bisect(call, chunk, stop)
+            else:
+                outcome = self.outcome([failure], chunk)
+        outcome.calls += 1
+        return outcome
+
+    def _bisect(self, call: Callable[..., Any], chunk: pa.RecordBatch, stop: bool) -> Outcome:
+        half = chunk.num_rows // 2
+        first = self._evaluate(call, chunk.slice(0, half), stop)
+        if stop and first.failures:
+            return first
+        second = self._evaluate(call, chunk.slice(half), stop)
+        try:
+            type_ = widen(first.type, second.type)
+        except Misfit:
+            type_ = first.type
+        first, second = refit(first, type_), refit(second, type_)
+        failures = first.failures | {half + row: each for row, each in second.failures.items()}
+        values = pa.concat_arrays([first.values, second.values])
+        return Outcome(values, type_, failures, first.calls + second.calls)
+
+
+def form_of(function: Function, implementation: Implementation, types: Sequence[str]) -> Form:
+    return (BatchForm if function.batched else RowForm)(function, implementation, types)
+
+
+def fit(values: Values, type_: ValueType) -> Outcome:
+    try:
+        return Outcome(values.fit(type_), type_)
+    except Misfit:
+        return check_each(values.listed(), type_)
+
+
+def refit(outcome: Outcome, type_: ValueType) -> Outcome:
+    if outcome.type == type_:
+        return outcome
+    fitted = fit(Values(outcome.values, outcome.type), type_)
+    return Outcome(fitted.values, type_, fitted.failures | outcome.failures, outcome.calls)
+
+
+def check_each(values: list[Any], type_: ValueType) -> Outcome:
+    if (in_bulk := encode_in_bulk(values, type_)) is not None:
+        return Outcome(in_bulk, type_)
+    check = checker(type_)
+    results = []
+    for value in values:
+        try:
+            results.append(check(value))
+        except Misfit as misfit:
+            results.append(Failure.of(misfit))
+    return _stored(results, type_)
+
+
+def _stored(results: list[Any], type_: ValueType) -> Outcome:
+    failures = {row: result for row, result in enumerate(results) if type(result) is Failure}
+    if failures:
+        results = [None if type(result) is Failure else result for result in results]
+    return Outcome(build(results, type_), type_, failures)
+
+
+def _as_form(column: pa.Array, type_: ValueType, form: str) -> Any:
+    if form == "series":
+        # A dtype must not depend on which rows happen to share a batch.
+        return frames.to_series(column, type_, nullable=True)
+    return pa.chunked_array([column]) if form == "chunked" else column
+
+
+def _records(frame: Any) -> list[dict[Any, Any]]:
+    columns = [Values.of(series).listed() for _, series in frame.items()]
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]

@@ -1,0 +1,61 @@
+"""The half of a function that cannot be serialized: the callable, and how to call it."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from airflow_flowopt.runtime.functions.values.types import ValueType
+
+Form = Literal["value", "array", "chunked", "series", "table", "frame", "reader", "list", "rows"]
+"""How a parameter takes its data: a value at a time, as a column, or as a table."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant:
+    value: object
+
+
+@dataclass(frozen=True)
+class Template:
+    """Jinja that is rendered once a run."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Resource:
+    factory: Callable[..., Any]
+    conn_id: str | None
+
+
+Binding = Constant | Template | Resource
+
+
+@dataclass(frozen=True)
+class Input:
+    """A parameter that is fed data."""
+
+    parameter: str
+    form: Form
+    wanted: ValueType
+    """What its annotation asks for."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Implementation:
+    target: Callable[..., Any]
+    identity: Hashable
+    """Equal only for the very same callable, with equal bindings and traits."""
+    origin: str
+    """Where it is defined, such as `file.py:12`."""
+    inputs: tuple[Input, ...]
+    """In the order of `Function.arguments`."""
+    bindings: Mapping[str, Binding]
+    positional: tuple[str, ...]
+    """The parameters that are passed by position. All others are passed by name."""
+    returns: ValueType | None
+    """The type of one row's result, or of a source's row, if it is declared."""
+    is_async: bool
+    batch_size: int | None
+    python: str | None
+    """The interpreter that runs it, if not this one."""

@@ -1,0 +1,160 @@
+"""Puts rows through a function, in the way that its effect allows."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+
+import pyarrow as pa
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.runtime.functions.binding import Prepared, prepare
+from airflow_flowopt.runtime.functions.chunks import Chunks
+from airflow_flowopt.runtime.functions.external import ExternalCalls
+from airflow_flowopt.runtime.functions.failures import Aborted
+from airflow_flowopt.runtime.functions.forms import Outcome, form_of
+from airflow_flowopt.runtime.functions.implementation import Implementation
+from airflow_flowopt.runtime.functions.invoker import Invoker
+from airflow_flowopt.runtime.functions.ledger import Ledger, MemoryLedger
+from airflow_flowopt.runtime.functions.results import (
+    coalesced,
+    of_one_type,
+    to_batch,
+    until_failure,
+)
+from airflow_flowopt.runtime.functions.workers.pool import Pool, workers_pay
+from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable
+from airflow_flowopt.runtime.host import Host
+
+_FIRST_BATCH_ROWS = 1024
+_EXTERNAL_CHUNK_ROWS = 1024
+# A chunk in this process is short, so that a move to workers comes early. One in a worker is long
+# enough to hide its round trip.
+_MEASURING_SECONDS = 0.01
+_WORKING_SECONDS = 0.1
+_REPORT_SECONDS = 0.1
+
+
+class RowCaller:
+    def __init__(
+        self,
+        function: Function,
+        implementation: Implementation,
+        host: Host,
+        workers: int,
+        *,
+        step: str | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
+        self.calls = 0
+        """Calls made, retries included."""
+        self.workers_used = 1
+        """How many processes made calls side by side."""
+        self.output_types = [column.type for column in function.outputs]
+        """What to cast `v0`, `v1`, ... to. An undeclared type is known with the first batch."""
+        self._function, self._implementation, self._host = function, implementation, host
+        self._workers = workers if function.effect == "pure" else 1
+        self._step = step or function.name
+        self._ledger = None
+        if function.max_calls is not None:
+            self._ledger = ledger or MemoryLedger(function.max_calls)
+        self._rows = self._reported = 0
+        self._reported_at = 0.0
+
+    def results(
+        self,
+        batches: Iterable[pa.RecordBatch],
+        types: Sequence[str],
+        rows: int,
+        *,
+        stop_at_error: bool,
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """For each row, in order: the outputs `v0`, `v1`, ..., then `error` and `trace`.
+
+        Close the generator if it is left early, so that workers and calls end at once.
+        """
+        self._rows, self._reported = rows, 0
+        try:
+            with closing(self._outcomes(batches, types, stop_at_error)) as outcomes:
+                typed = of_one_type(outcomes, self._implementation.returns)
+                yield from coalesced(
+                    self._batches(until_failure(typed) if stop_at_error else typed)
+                )
+        except Aborted as aborted:
+            raise FlowError(self._host.redact(str(aborted))) from None
+
+    def _batches(self, outcomes: Iterable[Outcome]) -> Iterator[pa.RecordBatch]:
+        done = 0
+        for outcome in outcomes:
+            if self._implementation.returns is None:
+                self.output_types = [str(outcome.type)]
+            done += len(outcome.values)
+            self._report(done)
+            yield to_batch(outcome, self._function, self._host.redact)
+
+    def _report(self, done: int) -> None:
+        now = time.monotonic()
+        due = now - self._reported_at >= _REPORT_SECONDS or done == self._rows
+        if due and done > self._reported:
+            self._reported, self._reported_at = done, now
+            self._host.progress(self._step, done, self._rows)
+
+    def _outcomes(
+        self, batches: Iterable[pa.RecordBatch], types: Sequence[str], stop_at_error: bool
+    ) -> Generator[Outcome, None, None]:
+        if not self._rows:
+            return
+        prepared = prepare(self._function, self._implementation, self._host)
+        batch_size = self._implementation.batch_size
+        if self._function.effect == "external":
+            size = batch_size or _EXTERNAL_CHUNK_ROWS
+            chunks = Chunks(batches, self._rows, smallest=size, largest=size)
+            yield from self._side_by_side(prepared, chunks, types, stop_at_error)
+            return
+        smallest = batch_size or (_FIRST_BATCH_ROWS if self._function.batched else 1)
+        if self._function.batched and self._function.effect == "unknown" and not batch_size:
+            smallest = self._rows  # Its batches must not depend on the clock.
+        chunks = Chunks(batches, self._rows, smallest=smallest, largest=batch_size)
+        with closing(self._in_order(Job(prepared, types, stop_at_error), chunks)) as outcomes:
+            for outcome in outcomes:
+                self.calls += outcome.calls
+                yield outcome
+                if stop_at_error and outcome.failures:
+                    return
+
+    def _side_by_side(
+        self, prepared: Prepared, chunks: Chunks, types: Sequence[str], stop_at_error: bool
+    ) -> Iterator[Outcome]:
+        form = form_of(self._function, self._implementation, types)
+        external = ExternalCalls(prepared, form, self._ledger, stop_at_error)
+        try:
+            yield from external.outcomes(chunks, self._report)
+        finally:
+            self.calls += external.calls
+
+    def _in_order(self, job: Job, chunks: Chunks) -> Generator[Outcome, None, None]:
+        """Start in this process, and move to workers once the measurements say that they pay."""
+        form = form_of(self._function, self._implementation, job.types)
+        workers = self._workers
+        chunks.shares = 1 if workers == 1 else 2 * workers
+        started = time.perf_counter()
+        with Invoker(job.prepared) as invoker:
+            set_up_seconds = time.perf_counter() - started
+
+            def evaluate(chunk: pa.RecordBatch) -> Outcome:
+                return form.evaluate(invoker, chunk, job.stop_at_error)
+
+            for chunk in chunks:
+                outcome = evaluate(chunk)
+                chunks.observe(outcome, _MEASURING_SECONDS if workers > 1 else _WORKING_SECONDS)
+                yield outcome
+                if workers > 1 and workers_pay(workers, chunks, outcome, set_up_seconds):
+                    pool = Pool(job, min(workers, chunks.left))
+                    try:
+                        with pool:
+                            self.workers_used = pool.size
+                            yield from pool.outcomes(chunks, _WORKING_SECONDS)
+                    except Unavailable as reason:
+                        self._host.log(f"{self._step} goes on in one process: {reason}.")
+                        workers = chunks.shares = self.workers_used = 1
+                        yield from map(evaluate, pool.unfinished())

@@ -1,0 +1,1 @@
+"""Carries values between DuckDB, Arrow, pandas and Python without changing them."""

@@ -1,0 +1,123 @@
+"""Spreads the chunks of a pure function over worker processes, and keeps their order."""
+
+import pickle
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from queue import SimpleQueue
+from typing import Any, Self
+
+import pyarrow as pa
+
+from airflow_flowopt.runtime.functions.chunks import Chunks
+from airflow_flowopt.runtime.functions.forms import Outcome
+from airflow_flowopt.runtime.functions.workers import forking, spawning
+from airflow_flowopt.runtime.functions.workers.process import Process
+from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable, pack
+
+_FORK_SECONDS = 0.1
+_SPAWN_SECONDS = 1.5
+_SECONDS_A_BYTE = 2e-9
+_SHORTEST_SAMPLE = 0.004
+_SURELY_SLOW = 1.0
+_QUEUED_A_WORKER = 2
+# How many chunks may wait for a slow one ahead of them.
+_HELD_A_WORKER = 8
+
+
+def workers_pay(workers: int, chunks: Chunks, last: Outcome, set_up_seconds: float) -> bool:
+    # A first call is often slow only because it loads something.
+    if last.seconds < (_SHORTEST_SAMPLE if len(chunks.rates) > 1 else _SURELY_SLOW):
+        return False
+    if chunks.left < 2:
+        return False
+    moved = chunks.bytes_a_row + last.values.nbytes / len(last.values)
+    saved_a_row = min(chunks.rates) * (1 - 1 / min(workers, chunks.left)) - moved * _SECONDS_A_BYTE
+    start = _FORK_SECONDS if forking.fork_is_safe() else _SPAWN_SECONDS
+    return saved_a_row * chunks.left > start + set_up_seconds
+
+
+class Pool:
+    """Each worker is fed by a thread, so it gets its next chunk while the caller is busy."""
+
+    def __init__(self, job: Job, size: int) -> None:
+        self.size = size
+        self._job = job
+        self._workers: list[Process] = []
+        self._idle: SimpleQueue[Process] = SimpleQueue()
+        self._busy: set[Process] = set()
+        self._feeders = ThreadPoolExecutor(size)
+        self._pending: deque[tuple[pa.RecordBatch, Future[Outcome]]] = deque()
+
+    def __enter__(self) -> Self:
+        try:
+            self._start()
+        except BaseException as error:
+            self.__exit__()
+            if isinstance(error, OSError):
+                raise Unavailable(f"no worker could be started ({error.strerror})") from None
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._feeders.shutdown(wait=False, cancel_futures=True)
+        has_resources = bool(self._job.prepared.factories)
+        busy = set(self._busy)
+        for worker in self._workers:
+            worker.hang_up()
+        for worker in self._workers:
+            worker.end(patiently=worker not in busy and has_resources)
+        self._feeders.shutdown()
+
+    def outcomes(self, chunks: Chunks, target_seconds: float) -> Iterator[Outcome]:
+        unread = iter(chunks)
+        running: set[Future[Outcome]] = set()
+        while True:
+            while (
+                len(running) < self.size * _QUEUED_A_WORKER
+                and len(self._pending) < self.size * _HELD_A_WORKER
+                and (chunk := next(unread, None)) is not None
+            ):
+                future = self._feeders.submit(self._evaluate, chunk)
+                self._pending.append((chunk, future))
+                running.add(future)
+            if not self._pending:
+                return
+            if self._pending[0][1] not in running:
+                yield self._pending.popleft()[1].result()
+                continue
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                chunks.observe(future.result(), target_seconds)
+
+    def unfinished(self) -> list[pa.RecordBatch]:
+        """The chunks that were taken, and whose outcomes were not given."""
+        return [chunk for chunk, _ in self._pending]
+
+    def _start(self) -> None:
+        if forking.fork_is_safe():
+            for _ in range(self.size):
+                self._workers.append(forking.fork_worker(self._job, self._workers))
+        else:
+            job = spawning.pickled(self._job)
+            for _ in range(self.size):
+                self._workers.append(spawning.spawn_worker(self._job))
+            list(self._feeders.map(_ask, self._workers, [job] * self.size))
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def _evaluate(self, chunk: pa.RecordBatch) -> Any:
+        worker = self._idle.get()
+        self._busy.add(worker)
+        try:
+            return _ask(worker, pack(chunk))
+        finally:
+            self._busy.discard(worker)
+            self._idle.put(worker)
+
+
+def _ask(worker: Process, request: bytes) -> Any:
+    answer = pickle.loads(worker.ask(request))
+    if isinstance(answer, BaseException):
+        raise answer
+    return answer
