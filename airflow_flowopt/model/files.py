@@ -133,10 +133,11 @@ def shown(url: str) -> str:
     """A path or URL without the passwords and tokens that it may hold."""
     if "://" not in url:
         return url
-    # A password may itself hold `@` or `/`, so all that comes before the last `@` goes.
-    url = re.sub(r"://(?:[^/@]*:(?!\d+/)[^?]*|[^/]*)@", "://***@", url)
-    # In other schemes, a `?` with no `=` after it is a wildcard.
-    return re.sub(r"\?.*" if _is_web(url) else r"\?[^/]*=.*", "?***", url, flags=re.DOTALL)
+    # A password may itself hold `@`, `/` or `?`, so all that comes before the last `@` goes,
+    # unless that `@` is in a query. In other schemes than the web's, a lone `?` is a wildcard.
+    query = r"\?.*" if _is_web(url) else r"\?[^/]*=.*"
+    login = r"://(?:[^/@?]*:(?!\d+[/?])(?:(?!\?\w+=).)*|[^/?]*)@"
+    return re.sub(query, "?***", re.sub(login, "://***@", url), flags=re.DOTALL)
 
 
 def _is_web(url: str) -> bool:

@@ -52,7 +52,7 @@ def stamp(files: Sequence[UPath]) -> str:
     digest = hashlib.sha256()
     for file in files:
         with explained("read", file):
-            digest.update(repr((shown(str(file)), _version(file))).encode())
+            digest.update(repr((str(file), _version(file))).encode())
     return digest.hexdigest()
 
 
@@ -119,7 +119,9 @@ def _nothing_at(location: UPath) -> str:
     if location.exists():
         return f"The folder '{name}' holds no data files."
     message = (
-        f"No file matches '{name}'." if glob.has_magic(name) else f"There is no file '{name}'."
+        f"No file matches '{name}'."
+        if glob.has_magic(location.name)
+        else f"There is no file '{name}'."
     )
     missing = location
     while missing.parent != missing and not missing.parent.exists():

@@ -27,8 +27,8 @@ class StagedFile:
     def __init__(self, target: UPath, scratch: Path) -> None:
         self._target = target
         with explained("write", target):
-            if not is_web(target) and target.is_dir():
-                raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder.")
+            if not is_web(target) and target.exists() and not target.is_file():
+                raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder or device.")
             self._local = Path(os.path.realpath(target.path)) if is_local(target) else None
             # Missing folders are made only by `publish`: the nearest one that exists is on the
             # same file system, which is all that a rename needs.

@@ -1,7 +1,7 @@
 """Names, values and paths as DuckDB SQL."""
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -46,6 +46,7 @@ def literal(value: object) -> str:
         case UUID():
             return f"CAST('{value}' AS UUID)"
         case list() | tuple():
+            _refuse_mixed_text(value)
             return f"[{', '.join(map(literal, value))}]"
         case Mapping():
             pairs = ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items())
@@ -57,6 +58,15 @@ def literal(value: object) -> str:
 def exact_path(path: str) -> str:
     """A path for DuckDB's readers, which would otherwise take `*`, `?` and `[` as a pattern."""
     return literal(glob.escape(path))
+
+
+def _refuse_mixed_text(items: Sequence[object]) -> None:
+    """DuckDB would read ['007', 1] as two numbers."""
+    present = [item for item in items if item is not None]
+    if len({isinstance(item, str) for item in present}) > 1:
+        raise FlowError("A list in SQL cannot mix text with other values.")
+    if inner := [part for item in present if isinstance(item, list | tuple) for part in item]:
+        _refuse_mixed_text(inner)
 
 
 def _integer(value: int) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+import duckdb
+
 from airflow_flowopt.engines.duckdb.parquet import BOUNDED_ROW_GROUPS, convert, copy, parts
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.model.errors import FlowError
@@ -14,6 +16,8 @@ from airflow_flowopt.model.schema import Schema
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
     from duckdb.sqltypes import DuckDBPyType
+
+_REFUSED = "which Parquet cannot carry exactly"
 
 
 def write(
@@ -28,11 +32,16 @@ def write(
     columns = []
     for position, column in enumerate(schema, start=1):
         value = f"#{position}"
-        if format == "parquet":
+        if format == "parquet" and column.type != "VARIANT":
             value = convert(value, column.type, partial(_for_parquet, column.name))
         columns.append(f"{value} AS {identifier(column.name)}")
     select = f"SELECT {', '.join(columns)} FROM ({query}\n)"
-    return copy(connection, select, path, _copy_options(path, format, options))
+    try:
+        return copy(connection, select, path, _copy_options(path, format, options))
+    except duckdb.InvalidInputException as error:
+        if _REFUSED not in str(error):
+            raise
+        raise FlowError(str(error).removeprefix("Invalid Input Error: ")) from None
 
 
 def _copy_options(path: str, format: str, options: WriteOptions) -> str:
@@ -69,16 +78,19 @@ def _for_parquet(column: str, value: str, type_: DuckDBPyType) -> str | None:
             )
         case "time with time zone":
             return checked(value, f"datepart('timezone', {value}) = 0", "a time with an offset")
+        case "variant":
+            raise FlowError(_refusal(column, "a VARIANT inside another value"))
+        case "struct" if not parts(type_):
+            raise FlowError(_refusal(column, "a struct with no fields"))
         case "union":
-            if any(
-                convert("m", str(t), partial(_for_parquet, column)) != "m" for _, t in parts(type_)
-            ):
-                raise FlowError(_refusal(column, f"a {type_}"))
+            for _, member in parts(type_):
+                if convert(value, str(member), partial(_for_parquet, column)) != value:
+                    raise FlowError(_refusal(column, f"a UNION with a {member}"))
     return None
 
 
 def _refusal(column: str, what: str) -> str:
     return (
-        f"Column '{column}' holds {what}, which Parquet cannot carry exactly. "
+        f"Column '{column}' holds {what}, {_REFUSED}. "
         "Cast it to VARCHAR, or to another type, before writing."
     )

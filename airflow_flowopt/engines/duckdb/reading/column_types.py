@@ -131,6 +131,8 @@ class _Candidates:
             self._proven.add(spelling)
             return
         self._left.remove(spelling)
+        if spelling is BLANK and not misfit.strip():  # Nothing but empty text is still text.
+            self._left.clear()
         self._see([misfit])
 
     def result(self, commas_seen: bool) -> tuple[str, str]:
@@ -140,6 +142,8 @@ class _Candidates:
         best, *rivals = self._leaders(commas_seen)
         if best is BLANK:
             return NO_VALUES, f"CAST(NULL AS {NO_VALUES})"
+        if best.needs_option and self._declared and best.convention == COMMA:
+            raise self._misfit(self._example([best]) or "")
         if best.needs_option or (rivals and self._differ(best, rivals[0])):
             raise self._ambiguity([best, *rivals])
         if best.type == LONG_DECIMAL:
@@ -207,9 +211,10 @@ class _Candidates:
         )
 
     def _misfit(self, text: str) -> FlowError:
-        options = "null="
-        if str(self._declared).startswith(("DATE", "TIMESTAMP")):
-            options = "date_format=, timestamp_format= or null="
+        is_time = str(self._declared).startswith(("DATE", "TIMESTAMP"))
+        options = (
+            f"{'date_format=, timestamp_format=' if is_time else 'decimal=, thousands='} and null="
+        )
         problem = f"which does not fit {self._declared} exactly. Change types=, or see {options}."
         return self._rows.refusal(self.field, text, problem)
 

@@ -96,11 +96,8 @@ def _guard(width: int, options: ReadOptions, tidy: bool) -> str:
 
 def _select(files: Sequence[_Regular], all_names: Sequence[str], options: ReadOptions) -> str:
     first = files[0]
-    positions = {name.lower(): position for position, name in enumerate(first.names)}
-    cells = [
-        f"{f'f{positions[name]}' if name in positions else 'CAST(NULL AS VARCHAR)'} AS c{position}"
-        for position, name in enumerate(all_names)
-    ]
+    texts = {name.lower(): _text(f"f{n}", first.layout) for n, name in enumerate(first.names)}
+    cells = [f"{texts.get(name, 'NULL::VARCHAR')} AS c{n}" for n, name in enumerate(all_names)]
     source = reader(
         "read_csv",
         [file.source for file in files],
@@ -112,6 +109,13 @@ def _select(files: Sequence[_Regular], all_names: Sequence[str], options: ReadOp
         "auto_detect = false, strict_mode = true, allow_quoted_nulls = false",
     )
     return f"SELECT {', '.join(cells)}, {FILE} FROM {source}"
+
+
+def _text(cell: str, layout: Layout) -> str:
+    if layout.spaced:
+        return f"regexp_replace(nullif({cell}, ' '), '^ ', '')"
+    # Given a bare column, DuckDB moves a later TRY_CAST into the reader, where it raises.
+    return f"coalesce({cell}, NULL)"
 
 
 def _sample(file: _Regular, options: ReadOptions) -> dict[str, list[str]]:
@@ -137,24 +141,23 @@ def _rows(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Reco
     """The rows of data, each of the right width."""
     width = len(layout.names)
     footer = options.skip_footer or 0
-    padding = f"\r\n\x1a{'' if options.keep_blank_rows else layout.delimiter}"
-    held: deque[Record] = deque()
+    held: deque[tuple[Record, bool]] = deque()
     filled = 0
     with source.text() as text:
         try:
             for row in records(
                 text, layout.delimiter, options.quote, skip=layout.lines_above, strict=True
             ):
-                is_blank = not row.lines[0].strip(padding) or (
-                    len(row.cells) == 1 and row.lines[0].isspace()
-                )
+                is_blank = _is_blank(row, layout, options)
                 if is_blank and width > 1:  # With one column, a blank line is a NULL.
                     continue
-                held.append(row)
+                held.append((row, not is_blank))
                 filled += not is_blank
-                while held and filled - bool(held[0].cells) >= footer:
-                    filled -= bool(held[0].cells)
-                    yield _checked(source, held.popleft(), width)
+                # A row is data once a whole footer has been seen after it.
+                while held and filled - held[0][1] >= footer:
+                    data, counted = held.popleft()
+                    filled -= counted
+                    yield _checked(source, data, layout, options)
         except csv.Error as error:
             raise FlowError(
                 f"In '{source.name}', the row at line {error.args[0]} has a stray or unclosed "
@@ -162,12 +165,22 @@ def _rows(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Reco
             ) from None
 
 
-def _checked(source: Source, row: Record, width: int) -> Record:
-    count = len(row.cells) or 1
+def _checked(source: Source, row: Record, layout: Layout, options: ReadOptions) -> Record:
+    count, width = len(row.cells) or 1, len(layout.names)
     if count == width or (count > width and row.reach <= width):
         return row
+    with source.text() as text:
+        rest = records(text, layout.delimiter, options.quote, skip=row.number - 1)
+        footer = sum(not _is_blank(row, layout, options) for row in rest)
     raise FlowError(
         f"In '{source.name}', line {row.number} has {count} field{'s' * (count > 1)} where the "
-        f"table has {width}. Correct it; or if it is a footer, pass skip_footer= with the number "
-        "of rows to leave out; or check delimiter= and skip=."
+        f"table has {width}. Correct it, or check delimiter= and skip=. If the table ends above "
+        f"that line, pass skip_footer={footer}."
     )
+
+
+def _is_blank(row: Record, layout: Layout, options: ReadOptions) -> bool:
+    line = row.lines[0].rstrip("\r\n\x1a")
+    if layout.delimiter in line:
+        return not options.keep_blank_rows and not line.strip(layout.delimiter)
+    return not line.strip()

@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -47,6 +47,8 @@ class Layout:
     """Lines before the first row of data, the header among them."""
     plain: bool
     """Whether the table starts on the first line, and that line is a whole row."""
+    spaced: bool
+    """Whether a space follows every delimiter, as in files that were typed."""
 
 
 def records(
@@ -114,6 +116,7 @@ def find_layout(source: Source, options: ReadOptions) -> Layout | None:
         _names(source, first, options),
         start + header_lines,
         plain=first.number == 1 and len(first.lines) == 1,
+        spaced=all(0 < row.reach - 1 <= row.lines[0].count(delimiter + " ") for row in rows[top:]),
     )
 
 
@@ -194,22 +197,34 @@ def _refuse_footer(
         file.seek(max(0, os.path.getsize(source.path) - _TAIL_BYTES))
         tail = [line.decode(errors="replace") for line in file.read().splitlines()]
     ending = [next(records([line], delimiter, quote)) for line in tail[1:]]
-    while ending and not ending[-1].filled:
-        ending.pop()
-    if len(body) < 2 or len(ending) < 2 or not 1 < len(header.cells) == len(ending[-1].cells):
+    table_rows = [index for index, row in enumerate(ending) if row.filled > 1]
+    if len(body) < 2 or not table_rows:
         return
-    last, label = ending[-1], ending[-1].cells[0].strip()
-    if not label or _FIGURE.fullmatch(label) or (quote and last.lines[0].count(quote) % 2):
+    last, below = ending[table_rows[-1]], ending[table_rows[-1] + 1 :]
+    notes = [row for row in below if row.filled]
+    # Other widths are found by the full read, or are the end of a cell with line breaks.
+    if any(
+        len(row.cells) != len(header.cells) or (quote and row.lines[0].count(quote) % 2)
+        for row in (last, *notes)
+    ):
         return
     others = [row for row in body if row.filled > 1 and row.cells != last.cells]
-    out_of_place = not ending[-2].filled or _figure_columns(others)[:1] == [True]
-    is_note = out_of_place and last.filled == 1 and " " in label
-    if is_note or (_TOTAL.fullmatch(label) and (out_of_place or last.filled < header.filled)):
+    under_figures = _figure_columns(others)[:1] == [True]
+    labels = [row.cells[0].strip() for row in notes]
+    has_notes = any(" " in label and not _FIGURE.fullmatch(label) for label in labels) and (
+        under_figures or not below[0].filled or ": " in labels[0]
+    )
+    has_total = _TOTAL.fullmatch(last.cells[0].strip()) and (
+        under_figures or last.filled < header.filled or not ending[table_rows[-1] - 1].filled
+    )
+    if has_notes or has_total:
+        count = len(notes) + bool(has_total)
         with source.text() as text:
-            number = max(n for n, line in enumerate(text, 1) if line.strip(f"{delimiter} \r\n"))
+            filled = (n for n, line in enumerate(text, 1) if line.strip(f"{delimiter} \r\n"))
+            number = deque(filled, maxlen=count)[0]
         raise FlowError(
-            f"In '{source.name}', line {number} looks like a footer. Pass skip_footer= with the "
-            "number of rows to leave out, or skip_footer=0 if it is data."
+            f"In '{source.name}', line {number} looks like a footer. "
+            f"Pass skip_footer={count} to leave it out, or skip_footer=0 if it is data."
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import groupby
@@ -49,10 +50,8 @@ def json_table(
         sample = list(documents.parsed(f"SELECT json, {FILE} FROM documents LIMIT {SAMPLE_ROWS}"))
         shape = documents.shape(sample)
     except duckdb.InvalidInputException:
-        for source in sources:  # Raises if the fault is in the encoding.
-            with source.text() as text:
-                while text.read(1 << 20):
-                    pass
+        for framing, file in framed:
+            _find_fault(file, by_line=framing == "newline_delimited")
         raise
     if not shape.keys:
         return EMPTY
@@ -85,6 +84,19 @@ def _framing(source: Source) -> str | None:
     return "unstructured" if spans_lines else "newline_delimited"
 
 
+def _find_fault(source: Source, *, by_line: bool) -> None:
+    """DuckDB's own message can be a line out, and does not mention the encoding."""
+    with source.text() as text:
+        for number, line in enumerate(text, start=1):
+            try:
+                if by_line and line.strip():
+                    json.loads(line)
+            except json.JSONDecodeError as error:
+                raise FlowError(
+                    f"In '{source.name}', line {number} is not valid JSON: {error.msg}."
+                ) from None
+
+
 class _Documents:
     def __init__(
         self, connection: DuckDBPyConnection, source: str, files: Sequence[Source]
@@ -115,7 +127,7 @@ class _Documents:
         while batch := result.fetchmany(2048):
             for text, path in batch:
                 try:
-                    document = json.loads(text, parse_float=_fraction)
+                    document = _DECODER.decode(text)
                 except ValueError as error:
                     raise FlowError(f"'{self._names[path]}' is not valid JSON: {error}") from None
                 if not isinstance(document, dict):
@@ -151,7 +163,19 @@ class _Documents:
 
 
 def _fraction(text: str) -> Decimal:
+    """An exponent marks a number as a float, however many digits it has."""
     return Decimal(repr(float(text)) if "e" in text.lower() and abs(float(text)) < 1e308 else text)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document = dict(pairs)
+    if len(document) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the duplicate key '{key}'.")
+    return document
+
+
+_DECODER = json.JSONDecoder(parse_float=_fraction, object_pairs_hook=_object)
 
 
 def _fractional(shape: Shape) -> Iterator[str]:

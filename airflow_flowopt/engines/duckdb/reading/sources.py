@@ -108,11 +108,11 @@ def _members(archive: Source, options: ReadOptions, scratch: Path) -> Iterator[S
             if not name.endswith("/") and not any(map(is_hidden, PurePosixPath(name).parts))
         )
         # Archives often hold a read-me beside the data.
-        of_format = [name for name in names if format_of(name) == archive.format]
+        of_format = [name for name in names if archive.format and format_of(name) == archive.format]
         known = [name for name in names if format_of(name)]
         if not names:
             raise FlowError(f"The archive '{archive.name}' holds no files.")
-        for name in (archive.format and of_format) or known or names:
+        for name in of_format or known or names:
             member = replace(
                 archive.copy_in(scratch, partition_folders(name)),
                 name=f"{archive.name}/{name}",

@@ -21,8 +21,8 @@ class Spelling:
     """Makes the text fit for a cast."""
     exact: Sql | None = None
     """Whether the cast loses nothing, where the pattern cannot tell."""
-    prints_alike: bool = False
-    """Whether a text fits if it is what DuckDB prints for its value, which is quicker to test."""
+    padded: bool = True
+    """Whether spaces round the text are ignored, so that blank text reads as NULL."""
     convention: str = ""
     """The option that would choose this spelling over another of the same text."""
     needs_option: bool = False
@@ -38,23 +38,22 @@ class Spelling:
         return f"TRY_CAST({self.prepare(text)} AS {self.type})"
 
     def fits(self, text: str) -> str:
-        """A condition that is never NULL. Blank text fits, and reads as NULL."""
+        """A condition that is never NULL."""
         value = self.value(text)
-        quick = f"WHEN CAST({value} AS VARCHAR) = {text} THEN true " if self.prints_alike else ""
         return (
-            f"CASE WHEN {text} IS NULL THEN true {quick}"
-            f"WHEN NOT regexp_full_match({text}, {literal(self._padded)}) THEN false "
+            f"CASE WHEN {text} IS NULL THEN true "
+            f"WHEN NOT regexp_full_match({text}, {literal(self._whole_text)}) THEN false "
             f"WHEN {value} IS NULL THEN trim({text}) = '' "
             f"ELSE coalesce({self.exact(text) if self.exact else 'true'}, false) END"
         )
 
     @property
-    def _padded(self) -> str:
-        return f" *(?:{self.pattern})? *"
+    def _whole_text(self) -> str:
+        return f" *(?:{self.pattern})? *" if self.padded else self.pattern
 
     @cached_property
     def _compiled(self) -> re.Pattern[str]:
-        return re.compile(self._padded, re.ASCII)
+        return re.compile(self._whole_text, re.ASCII)
 
 
 BLANK = Spelling("VARCHAR", "")
@@ -99,11 +98,11 @@ def of_cells(options: ReadOptions, delimiter: str) -> tuple[Spelling, ...]:
 
 def of_json_strings(options: ReadOptions) -> tuple[Spelling, ...]:
     """JSON has numbers of its own, but no dates."""
-    return (BLANK, *_given_times(options), *_iso_times())
+    return _unpadded(*_given_times(options), *_iso_times())
 
 
 def of_folder_names() -> tuple[Spelling, ...]:
-    return (BLANK, next(_Notation(".").inferred()), next(_iso_times()))
+    return (BLANK, *_unpadded(next(_Notation(".").inferred()), next(_iso_times())))
 
 
 def of_declared(type_: str, options: ReadOptions, delimiter: str | None) -> tuple[Spelling, ...]:
@@ -150,7 +149,7 @@ class _Notation:
         scientific = rf"[+-]?\d{point}\d+[eE][+-]?\d+|-?\d[eE][+-]\d+"
         integer = self._spelling("BIGINT", f"-?{whole}")
         if not self.thousands:  # With no marks in them, integers read alike everywhere.
-            integer = replace(integer, convention="", prints_alike=True)
+            integer = replace(integer, convention="")
         yield integer
         yield replace(integer, type="HUGEINT")
         double = self._spelling("DOUBLE", f"{fixed}|{scientific}|{_NOT_FINITE}")
@@ -198,6 +197,10 @@ def _notations(options: ReadOptions, delimiter: str | None) -> list[_Notation]:
     ]
 
 
+def _unpadded(*spellings: Spelling) -> tuple[Spelling, ...]:
+    return tuple(replace(spelling, padded=False) for spelling in spellings)
+
+
 def _scale(type_: str) -> int | None:
     decimal = re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", type_)
     return int(decimal[1]) if decimal else None
@@ -212,7 +215,7 @@ def _iso_timestamp(places: int) -> str:
 
 
 def _iso_times() -> Iterator[Spelling]:
-    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}", prints_alike=True)
+    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}")
     yield Spelling("TIMESTAMP", f"{_iso_timestamp(6)}|{_INFINITY}")
     yield Spelling("TIMESTAMP_NS", _iso_timestamp(9))
     yield Spelling("TIMESTAMP WITH TIME ZONE", f"{_iso_timestamp(6)}{_OFFSET}|{_INFINITY}")
@@ -264,12 +267,8 @@ def _parser(layouts: list[str]) -> Sql:
 
 
 def _retyped(spelling: Spelling, type_: str) -> Spelling:
-    value = spelling.value
-    return replace(
-        spelling,
-        type=type_,
-        prepare=value,
-        exact=lambda text: (
-            f"CAST(TRY_CAST({value(text)} AS {type_}) AS {spelling.type}) = {value(text)}"
-        ),
-    )
+    def exact(text: str) -> str:
+        value = spelling.value(text)
+        return f"CAST(TRY_CAST({value} AS {type_}) AS {spelling.type}) = {value}"
+
+    return replace(spelling, type=type_, prepare=spelling.value, exact=exact)
