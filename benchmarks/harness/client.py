@@ -53,6 +53,9 @@ class Airflow:
             raise AirflowError(f"{method} {path} gave {answer.status_code}: {answer.text}")
         return answer.json()
 
+    def add_connection(self, conn_id: str, fields: Mapping[str, object]) -> None:
+        self.post("/connections", {"connection_id": conn_id, **fields})
+
     def wait_for_dag(self, dag_id: str) -> None:
         """Returns once the DAG is parsed. While it is not, any import error is raised."""
 
