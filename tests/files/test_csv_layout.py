@@ -161,3 +161,23 @@ def test_a_later_try_cast_does_not_raise(connection, tmp_path):
     sql = scan(connection, [str(tmp_path / "in.csv")], ReadOptions(), tmp_path).sql
     query = f"SELECT TRY_CAST(x AS INTEGER) FROM ({sql})"
     assert connection.execute(query).fetchall() == [(12,), (None,)]
+
+
+@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="needs the messytables sample files")
+@pytest.mark.parametrize(
+    ("name", "options", "count", "cell"),
+    [
+        ("excel_pasting", {"skip_footer": 2, "decimal": "."}, 14, (0, 1, "2666")),
+        ("spanish_chars", {"encoding": "cp1252", "skip_footer": 1}, 114, (0, 6, "229932.5")),
+        ("utf-16le_encoded", {"encoding": "utf-16", "decimal": "."}, None, (1, 4, "69")),
+        ("weird_head_padding", {"skip_footer": 16, "null": [".", ""]}, 60, (1, 2, "379")),
+    ],
+)
+def test_published_tables_ask_for_an_option_and_then_read(read, name, options, count, cell):
+    files = {PUBLISHED / f"{name}.csv": None}
+    with pytest.raises(FlowError, match=f"{next(iter(options))}="):
+        read(files)
+    _, rows = read(files, **options)
+    row, column, value = cell
+    assert rows[row][column] == value
+    assert count in (None, len(rows))

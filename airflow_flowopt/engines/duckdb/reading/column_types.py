@@ -207,7 +207,7 @@ class _Candidates:
         return self._rows.refusal(
             self.field,
             self._example(spellings) or self._example(spellings[:1]) or "",
-            f"which can be read in more than one way. Pass {choices}, or {as_text} to keep the text.",
+            f"which has more than one reading. Pass {choices}, or {as_text} to keep the text.",
         )
 
     def _misfit(self, text: str) -> FlowError:
