@@ -170,7 +170,12 @@ def test_a_later_try_cast_does_not_raise(connection, tmp_path):
         ("excel_pasting", {"skip_footer": 2, "decimal": "."}, 14, (0, 1, "2666")),
         ("spanish_chars", {"encoding": "cp1252", "skip_footer": 1}, 114, (0, 6, "229932.5")),
         ("utf-16le_encoded", {"encoding": "utf-16", "decimal": "."}, None, (1, 4, "69")),
-        ("weird_head_padding", {"skip_footer": 16, "null": [".", ""]}, 60, (1, 2, "379")),
+        (
+            "weird_head_padding",
+            {"skip_footer": 16, "null": [".", ""], "decimal": ","},
+            60,
+            (1, 2, "379"),
+        ),
     ],
 )
 def test_published_tables_ask_for_an_option_and_then_read(read, name, options, count, cell):
