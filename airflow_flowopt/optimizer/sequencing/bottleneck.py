@@ -3,6 +3,7 @@
 from math import inf
 
 from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain
+from airflow_flowopt.optimizer.sequencing.overload import Overload
 
 _PROBES = 8  # no one limit may use more than this part of the budget
 
@@ -35,10 +36,15 @@ def _order_within(
     branches on the jobs that add rows, and on nothing else.
     """
     lowest_refused = inf
+    overload = Overload(chain, limit)
     seen = set()
     stack: list[tuple[int, float, list[int], list[int]]] = [(chain.everything, chain.rows, [], [])]
     while stack:
         left, rows, prefix, run = stack.pop()
+        budget.spend(chain.size)
+        if (needed := overload(left, rows)) is not None:
+            lowest_refused = min(lowest_refused, needed)
+            continue
         waiting, progress = guide, True
         growing: list[int] = []
         while progress:

@@ -11,6 +11,7 @@ from math import inf
 from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain, members, rank
 from airflow_flowopt.optimizer.sequencing.jobs import Job
 from airflow_flowopt.optimizer.sequencing.lower_bound import LowerBound
+from airflow_flowopt.optimizer.sequencing.overload import Overload
 
 _Prefix = tuple[float, float, list[int]]  # seconds, rows out, order
 
@@ -19,6 +20,7 @@ def cheapest_order(chain: Chain, known: list[int], budget: Budget) -> list[int] 
     """The optimum, which is `known` unless that can be beaten; None if the budget runs out."""
     to_beat = chain.total(known) * (1 - NOISE)
     lower_bound = LowerBound(chain)
+    overload = Overload(chain, chain.limit)
     extensions = _Extensions(chain)
     by_size: list[dict[int, _Prefix]] = [{} for _ in range(chain.size + 1)]
     by_size[0][0] = (0.0, chain.rows, [])
@@ -27,6 +29,8 @@ def cheapest_order(chain: Chain, known: list[int], budget: Budget) -> list[int] 
             left = chain.everything ^ done
             if not budget.spend(10 * left.bit_count()):
                 return None
+            if chain.limit < inf and overload(left, rows):
+                continue
             if seconds + lower_bound(left, rows) >= to_beat:
                 continue
             for mask, run in extensions(left):

@@ -6,6 +6,7 @@ from math import inf
 from airflow_flowopt.optimizer.sequencing.alternatives import runners_up
 from airflow_flowopt.optimizer.sequencing.block_moves import descend, explore
 from airflow_flowopt.optimizer.sequencing.bottleneck import flattest_order
+from airflow_flowopt.optimizer.sequencing.by_rank import order_by_rank
 from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain
 from airflow_flowopt.optimizer.sequencing.exact import cheapest_order
 from airflow_flowopt.optimizer.sequencing.jobs import Job, is_bottleneck
@@ -31,7 +32,7 @@ def best_order(
     exact = chain.size <= _ALWAYS_EXACT
     sections = [(section, work * section.size / chain.size) for section in chain.sections()]
     if is_bottleneck(objective):
-        starts = [_flattest(section, share / 2, exact) for section, share in sections]
+        starts = [_flattest(section, share, exact) for section, share in sections]
         chain.limit = chain.peak(_joined(starts)) * (1 + NOISE)
         sections = [(section, share / 2) for section, share in sections]
     else:
@@ -61,7 +62,7 @@ def _cheapest(section: Chain, start: list[int], work: float, exact: bool) -> lis
     if section.size == 1:
         return start
     budget = Budget(work)
-    order = descend(section, start, budget)
+    order = _local_optimum(section, start, budget)
     if section.size < _NEVER_EXACT:
         proof = Budget(inf if exact else budget.left / 3)
         if (optimum := cheapest_order(section, order, proof)) is not None:
@@ -71,8 +72,12 @@ def _cheapest(section: Chain, start: list[int], work: float, exact: bool) -> lis
 
 
 def _flattest(section: Chain, work: float, exact: bool) -> list[int]:
-    guide = descend(section, list(range(section.size)), Budget(work / 2))
-    return flattest_order(section, guide, Budget(inf if exact else work / 2))
+    guide = _local_optimum(section, list(range(section.size)), Budget(work / 4))
+    return flattest_order(section, guide, Budget(inf if exact else work))
+
+
+def _local_optimum(section: Chain, start: list[int], budget: Budget) -> list[int]:
+    return descend(section, min(start, order_by_rank(section), key=section.total), budget)
 
 
 def _joined(orders: list[list[int]]) -> list[int]:

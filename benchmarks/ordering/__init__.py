@@ -1,0 +1,1 @@
+"""How near to the optimum, and how quickly, chains of steps are ordered."""
