@@ -5,7 +5,6 @@ makes those up) or hash order.
 """
 
 import builtins
-import dataclasses
 import dis
 import functools
 import hashlib
@@ -26,15 +25,15 @@ from types import CodeType, FunctionType, MappingProxyType, ModuleType, NoneType
 from typing import Any, ForwardRef, get_args, get_origin
 from uuid import UUID
 
+from airflow_flowopt.runtime.functions.implementation import Constant, Input, Resource, Template
 from airflow_flowopt.runtime.functions.origins import (
-    PACKAGE,
     closure_of,
     global_names,
     is_authors,
     nested_code,
     underlying,
 )
-from airflow_flowopt.runtime.functions.values.records import as_mapping
+from airflow_flowopt.runtime.functions.values.types import ValueType
 
 _ATOMS = frozenset({NoneType, bool, int, float, complex, str, bytes, range, type(...)})
 _SAID_BY_STR = (date, time, timedelta, Decimal, Fraction, UUID, PurePath, int, float, str, bytes)
@@ -165,13 +164,13 @@ class _Digest:
         if issubclass(cls, Enum):
             return []
         if "__wrapped__" in attributes:
-            return [self.of(attributes["__wrapped__"])]
+            return self._each([attributes["__wrapped__"], attributes.get("_constants")])
         if self._is_authors_class(cls) or cls is SimpleNamespace:
             slots = (name for base in cls.__mro__ for name in vars(base).get("__slots__", ()))
             held = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
             return self._entries(attributes | held)
-        if library == PACKAGE and dataclasses.is_dataclass(cls):
-            return self._entries(as_mapping(value) or {}) if "functions" in cls.__module__ else []
+        if cls in (Constant, Template, Resource, Input, ValueType):
+            return self._entries(attributes)
         if library in sys.stdlib_module_names or library.startswith("airflow"):
             return []  # Locks, loggers, files and DAGs: state of the process, not of the function.
         # Of another library's object, its settings count, and its machinery does not.

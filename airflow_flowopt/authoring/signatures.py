@@ -147,7 +147,7 @@ class Signature:
             return None if form in _COLUMN_FORMS else form
         origin = get_origin(annotation) or annotation
         row = self._resolved(next(iter(get_args(annotation)), dict))
-        if (get_origin(row) or row) not in MAPPINGS and not is_record(row):
+        if (get_origin(row) or row) not in (*MAPPINGS, Any) and not is_record(row):
             return None
         return "list" if origin in LISTS else "rows" if origin in _STREAMS[:2] else None
 
@@ -200,7 +200,7 @@ class Signature:
             if parameter and parameter.annotation is not Parameter.empty:
                 raise self._error(
                     f"works on whole columns, but takes '{each.parameter}' as a single value. "
-                    f"Type it as a column too, or give it a value with `.bind({each.parameter}=...)`."
+                    f"Type it as a column too, or use `.bind({each.parameter}=...)`."
                 )
             shape.inputs[position] = replace(each, form=usual)
 

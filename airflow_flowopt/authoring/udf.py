@@ -122,7 +122,7 @@ def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Imp
     annotated = _as_udf(function)
     target, traits = annotated._target, annotated._traits
     shape = annotated._signature().shape(role, annotated._bound, traits.returns)
-    if problem := _misuse(traits, role, shape):
+    if problem := _misuse(target, traits, role, shape):
         raise FlowError(f"The function {annotated._label()} {problem}")
     returns_record = shape.returns is not None and shape.returns.name == "STRUCT"
     bindings = sorted(shape.bindings.items())
@@ -196,7 +196,10 @@ def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", type(target).__name__)).strip("<>")
 
 
-def _misuse(traits: Traits, role: Role, shape: Shape) -> str | None:
+def _misuse(target: Any, traits: Traits, role: Role, shape: Shape) -> str | None:
+    yields = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
+    if yields and role != "source":
+        return "uses `yield`, which only a source may. Return the result instead."
     if role != "row" and (options := traits.for_rows_only()):
         return f"is not called row by row, so `{options[0]}=` does not apply to it."
     if traits.batch_size and not shape.batched:
@@ -243,7 +246,7 @@ def _identity(value: object) -> Hashable:
     if type(value) is dict:
         return dict, _identity(list(value.items()))
     if isinstance(value, Constant | Template | Resource):
-        return type(value), _identity(vars(value))
+        return type(value).__name__, _identity(vars(value))
     if isinstance(value, MethodType):
         return _Same(value.__self__), _Same(value.__func__)
     return _Same(value)

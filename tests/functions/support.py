@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.runtime.functions.rows import RowCaller
+from airflow_flowopt.runtime.functions.tables import call_table, read_source
 
 SECRET = "made-up-password"
 
@@ -99,3 +100,11 @@ def run(function, sql, *, workers=1, stop=False, host=None, batch_rows=None, **k
 
 def numbers(count):
     return f"SELECT range AS x FROM range({count})"
+
+
+def apply(function, sql):
+    return call_table(*describe(function, "table"), FakeHost(), *query(sql))
+
+
+def source(function, scratch, host=None):
+    return read_source(*describe(function, "source"), host or FakeHost(), scratch).read_all()

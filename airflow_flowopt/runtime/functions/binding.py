@@ -66,8 +66,9 @@ def bound_call(prepared: Prepared, run: Await) -> Iterator[Callable[..., Any]]:
             yield lambda *inputs: target(dict(zip(names, inputs, strict=True)))
             return
         given = dict(prepared.values)
+        on_loop = implementation.is_async or inspect.isasyncgenfunction(implementation.target)
         for name, factory in prepared.factories.items():
-            given[name] = _build(name, factory, run, implementation.is_async)
+            given[name] = _build(name, factory, run, on_loop)
             stack.callback(_close, name, given[name], run)
         yield _taking_inputs(implementation, given)
 

@@ -133,7 +133,7 @@ class RowForm(Form):
         self, call: Callable[..., Any], columns: list[list[Any]], stop: bool
     ) -> Outcome:
         results: list[Any] = []
-        failures = {}
+        failures: dict[int, Failure] = {}
         single = len(columns) == 1
         rows = iter(columns[0]) if single else zip(*columns, strict=True)
         while not (stop and failures):

@@ -31,7 +31,7 @@ class Values:
     def of(cls, column: Any) -> "Values":
         if is_pandas(column, "Series") or is_pandas(column, "Index"):
             column = frames.from_series(column)
-        elif hasattr(column, "dtype") and getattr(column, "ndim", 0):
+        elif hasattr(column, "dtype") and getattr(column, "shape", ()) != ():
             is_numeric = column.ndim == 1 and getattr(column.dtype, "kind", "O") in "biuf"
             column = pa.array(column) if is_numeric else list(column)
         elif hasattr(column, "__arrow_c_stream__") and not isinstance(column, pa.ChunkedArray):

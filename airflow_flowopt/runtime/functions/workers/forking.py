@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from airflow_flowopt.runtime.functions.workers import wire
 from airflow_flowopt.runtime.functions.workers.process import Process, in_main_thread
-from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable, serve
+from airflow_flowopt.runtime.functions.workers.serving import NEEDS_AIRFLOW, Job, Unavailable, serve
 
 # Their thread pools do not survive a fork, and a call that uses one would wait for ever.
 _FORK_UNSAFE = frozenset(
@@ -99,6 +99,7 @@ def _live(
         _leave_supervisor()
         _reopen_files()
         wire.die_with(parent, from_main_thread)
+        wire.print_whole_lines()
         serve(channel, job)
         status = 0
     except SystemExit as exit_:
@@ -138,7 +139,7 @@ class _NoSupervisor:
         self._replaced = replaced  # Kept, so that nothing of it is finalized here.
 
     def send(self, *_: object, **__: object) -> NoReturn:
-        raise Unavailable("it asks Airflow for something, which only the task's own process can")
+        raise Unavailable(NEEDS_AIRFLOW)
 
     asend = send
 

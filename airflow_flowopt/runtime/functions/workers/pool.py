@@ -31,7 +31,7 @@ def workers_pay(workers: int, chunks: Chunks, last: Outcome, set_up_seconds: flo
         return False
     if chunks.left < 2:
         return False
-    moved = chunks.bytes_a_row + last.values.nbytes / len(last.values)
+    moved: float = chunks.bytes_a_row + last.values.nbytes / len(last.values)
     saved_a_row = min(chunks.rates) * (1 - 1 / min(workers, chunks.left)) - moved * _SECONDS_A_BYTE
     start = _FORK_SECONDS if forking.fork_is_safe() else _SPAWN_SECONDS
     return saved_a_row * chunks.left > start + set_up_seconds

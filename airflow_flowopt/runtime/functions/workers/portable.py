@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 _PROTOCOL = 4
-_EXACT = (type(None), bool, int, float, str, bytes)
+_EXACT: tuple[Any, ...] = (type(None), bool, int, float, str, bytes)
 _STANDARD = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, uuid.UUID)
 
 
@@ -74,7 +74,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     for base in _EXACT:
         if isinstance(value, base):
-            return base(value)  # type: ignore[call-arg]
+            return base(value)
     return types.SimpleNamespace(cannot_be_sent=cls.__name__)
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 import socket
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,8 @@ from airflow_flowopt.runtime.functions.failures import Aborted
 from airflow_flowopt.runtime.functions.forms import form_of
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.workers import wire
+
+NEEDS_AIRFLOW = "it uses Airflow, which only the task's own process can reach"
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ def pack(chunk: pa.RecordBatch) -> bytes:
     return bytes(sink.getvalue())
 
 
-def serve(channel: socket.socket, job: Job) -> None:
+def serve(channel: socket.socket, job: Job, *, spawned: bool = False) -> None:
     form = form_of(job.prepared.function, job.prepared.implementation, job.types)
     with suppress(EOFError, ConnectionError):
         request = wire.receive(channel)
@@ -46,6 +49,9 @@ def serve(channel: socket.socket, job: Job) -> None:
                 while True:
                     chunk = pa.ipc.open_stream(pa.py_buffer(request)).read_next_batch()
                     outcome = form.evaluate(invoker, chunk, job.stop_at_error)
+                    if spawned and "airflow.sdk" in sys.modules:
+                        # Here a Variable would silently have its default, not its value.
+                        raise Unavailable(NEEDS_AIRFLOW)
                     # A class from a DAG file cannot be pickled by name.
                     _answer(channel, replace(outcome, type=outcome.type.naming(None)))
                     request = wire.receive(channel)
@@ -71,4 +77,4 @@ def main() -> None:
             _answer(channel, Unavailable(f"a worker could not load it ({type(error).__name__})"))
         else:
             _answer(channel, None)
-            serve(channel, job)
+            serve(channel, job, spawned=True)

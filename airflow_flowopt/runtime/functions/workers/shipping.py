@@ -59,7 +59,8 @@ class Shipment:
             return None
         if id(written) not in self._numbers:
             self._numbers[id(written)] = len(self.definitions)
-            self.definitions.append(definition := {})
+            definition: dict[str, Any] = {}
+            self.definitions.append(definition)
             definition |= self._definition(written, filename or "")
         return "definition", self._numbers[id(written)]
 

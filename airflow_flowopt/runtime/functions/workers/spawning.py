@@ -1,10 +1,13 @@
 """Starts a worker as a new interpreter, where a fork is not safe."""
 
+import io
+import marshal
 import os
 import sys
 from dataclasses import replace
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 from airflow_flowopt.runtime.functions.origins import is_authors
 from airflow_flowopt.runtime.functions.workers import serving
@@ -22,6 +25,13 @@ def spawn_worker(job: Job) -> Process:
 def pickled(job: Job) -> bytes:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> Any:
+            if isinstance(value, CodeType):
+                # cloudpickle would drop the file's name, and with it the author's line.
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
     # The identity may hold anything, and is of no use to a worker.
     implementation = replace(job.prepared.implementation, identity=None, bindings={})
     job = replace(job, prepared=replace(job.prepared, implementation=implementation))
@@ -34,7 +44,8 @@ def pickled(job: Job) -> bytes:
     for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(job))
+        Pickler(file := io.BytesIO()).dump(job)
+        return file.getvalue()
     except Exception as error:
         raise Unavailable(f"it cannot be pickled for a worker ({type(error).__name__})") from None
     finally:

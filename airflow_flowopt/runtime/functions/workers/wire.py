@@ -6,6 +6,8 @@ Python 3.8.
 
 from __future__ import annotations
 
+import io
+import logging
 import os
 import signal
 import socket
@@ -45,6 +47,8 @@ def join_parent() -> socket.socket:
     """The first thing that a program does when `process.launch` has started it."""
     descriptor, parent, from_main_thread = map(int, sys.argv[1:])
     die_with(parent, bool(from_main_thread))
+    print_whole_lines()
+    logging.basicConfig(level=logging.INFO, stream=sys.stdout)
     channel = socket.socket(fileno=descriptor)
     channel.setblocking(True)
     channel.set_inheritable(False)
@@ -67,6 +71,13 @@ def die_with(parent: int, from_main_thread: bool) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def print_whole_lines() -> None:
+    """Workers share their parent's output, where parts of lines would be mixed up."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
 
 
 def flush_output() -> None:
