@@ -1,0 +1,13 @@
+"""Flows whose values must survive the trip between tasks, or come from the run."""
+
+from scratch_folder import NUMBERS, OUTPUT, PARAMS
+
+from airflow_flowopt import Flow
+
+big_sum = Flow("big_sum", params=PARAMS, optimize=False)
+big_sum.read(NUMBERS).aggregate(total="sum(n)").derive(next="total + 2").write(OUTPUT)
+big_sum_dag = big_sum.to_dag()
+
+dated = Flow("dated", params=PARAMS)
+dated.read(NUMBERS).limit(1).derive(day="'{{ ds }}'").write("{{ params.folder }}/{{ ds }}.csv")
+dated_dag = dated.to_dag()

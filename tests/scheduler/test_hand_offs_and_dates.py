@@ -1,0 +1,20 @@
+def test_a_sum_past_the_precision_of_doubles_crosses_tasks_exactly(start, tmp_path):
+    (tmp_path / "numbers.csv").write_text("n\n9007199254740992\n1\n")
+
+    run = start("big_sum").wait()
+
+    assert len(run.states()) == 4
+    assert (tmp_path / "out.csv").read_text().split() == [
+        "total,next",
+        "9007199254740993,9007199254740995",
+    ]
+
+
+def test_ds_is_the_logical_date_or_else_the_date_of_run_after(start, tmp_path):
+    dated, undated = start("dated", date="2024-02-29"), start("dated")
+    dated.wait()
+    details = undated.wait().details()
+
+    assert details["logical_date"] is None
+    for day in ("2024-02-29", details["run_after"][:10]):
+        assert (tmp_path / f"{day}.csv").read_text().split() == ["n,day", f"1,{day}"]
