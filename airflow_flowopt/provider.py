@@ -18,6 +18,10 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-flowopt",
         "name": "flowopt",
         "description": "A query optimizer for Airflow data flows.",
+        "cli": ["airflow_flowopt.cli.airflow_commands.get_commands"],
+        "operators": [
+            {"integration-name": "flowopt", "python-modules": ["airflow_flowopt.operators.segment"]}
+        ],
         "config": {
             "flowopt": {
                 "description": "Settings of the flow optimizer.",

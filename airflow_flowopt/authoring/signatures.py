@@ -75,8 +75,6 @@ class Signature:
                 f"must take one table, but takes {len(shape.inputs)}. Give its other parameters "
                 "defaults, or values with `.bind(...)`."
             )
-        if role == "sink" and not shape.inputs:
-            raise self._error("takes no table. Give it a named parameter for each input.")
         return shape
 
     def _parameters_of(self, role: Role, bound: Mapping[str, Binding | str]) -> Shape:

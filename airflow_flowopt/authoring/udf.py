@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from types import MethodType, NoneType
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
@@ -165,18 +165,6 @@ def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Imp
         python=traits.python,
     )
     return described, implementation
-
-
-def refuse_shadowed_defaults(function: Function, columns: Iterable[str]) -> None:
-    """A parameter with a default, and a column of its name: either could have been meant."""
-    by_lower = {column.lower(): column for column in columns}
-    for name in function.defaults:
-        if column := by_lower.get(name.lower()):
-            raise FlowError(
-                f"The parameter '{name}' of {function.name} has a default, and there is also a "
-                f"column '{column}'. Say which is meant: .bind({name}=\"{column}\") reads the "
-                f"column, and .bind({name}=constant(...)) passes a value."
-            )
 
 
 def _as_udf(function: Any) -> Udf[..., Any]:

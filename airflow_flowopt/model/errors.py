@@ -22,6 +22,22 @@ class StepError(FlowError):
         return f"Step '{self.step}'{where}: {self.cause}"
 
 
+class UnknownColumn(FlowError):
+    """From an engine, which sees only the columns that a step reads and so cannot suggest one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"There is no column '{name}'.")
+        self.name = name
+
+
+class Skipped(Exception):
+    """No failure: a step, and what depends on it, is not to run."""
+
+    def __init__(self, step: str, reason: str) -> None:
+        super().__init__(step, reason)
+        self.step, self.reason = step, reason
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence to follow an unknown name: the nearest known one, or else the choices."""
     by_lower = {choice.lower(): choice for choice in known}

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.traits import Traits
 
 Effect = Literal["unknown", "pure", "external"]
 OnError = Literal["fail", "null", "reject"]
@@ -53,3 +54,7 @@ class Function:
     """Calls a second."""
     share_calls: bool = False
     """Whether equal inputs of an external function share one call."""
+    kind: Traits | None = None
+    """What it is a kind of, if its author has said more than pure or external."""
+    group_by: tuple[str, ...] | None = None
+    """If it needs more than a row at a time: the columns whose groups it takes, or none for all."""

@@ -24,6 +24,9 @@ class Host(Protocol):
     def redact(self, text: str) -> str:
         """The text without the secrets of any connection that was handed out."""
 
+    def means_skip(self, error: Exception) -> bool:
+        """Whether a function raised this to have its step skipped."""
+
     def log(self, message: str) -> None:
         """Add a line to the task log or the terminal."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, NotRequired, TypedDict
 import pytest
 
 from airflow_flowopt import FlowError, constant, param, resource, udf
-from airflow_flowopt.authoring.udf import describe, refuse_shadowed_defaults
+from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.model.function import Argument
 from airflow_flowopt.model.schema import Column
 from tests.functions.support import SECRET, FakeHost, numbers, run
@@ -148,13 +148,10 @@ def test_other_callables():
     assert describe(functools.partial(scaled, factor=5), "row")[0].effect == "pure"
 
 
-def test_a_default_is_kept_unless_a_column_has_its_name():
-    function, _ = describe(scaled, "row")
-    refuse_shadowed_defaults(function, ["x", "other"])
-    with pytest.raises(FlowError, match="Say which is meant"):
-        refuse_shadowed_defaults(function, ["x", "Factor"])
+def test_a_parameter_with_a_default_is_listed_until_it_is_bound():
+    assert describe(scaled, "row")[0].defaults == ("factor",)
     for settled in (scaled.bind(factor=2), scaled.bind(factor="factor")):
-        refuse_shadowed_defaults(describe(settled, "row")[0], ["x", "factor"])
+        assert describe(settled, "row")[0].defaults == ()
 
 
 def test_bindings():

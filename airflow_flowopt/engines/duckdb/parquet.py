@@ -122,7 +122,7 @@ def _convert_parts(value: str, type_: DuckDBPyType, conversion: Conversion) -> s
                 return value
             if type_.id == "tuple":
                 return _unless_null(value, f"row({', '.join(new)})")
-            return _unless_null(value, _struct(dict(zip(names, new, strict=True))))
+            return _unless_null(value, struct_of(dict(zip(names, new, strict=True))))
     return value
 
 
@@ -132,7 +132,7 @@ def parts(type_: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
     return children[1:] if type_.id == "union" else children  # A union starts with its tag.
 
 
-def _struct(fields: dict[str, str]) -> str:
+def struct_of(fields: dict[str, str]) -> str:
     return "{" + ", ".join(f"{literal(name)}: {value}" for name, value in fields.items()) + "}"
 
 
@@ -148,7 +148,7 @@ def _stored(value: str, type_: DuckDBPyType) -> str | None:
             f"m{index}": _convert_parts(f"union_extract({value}, {literal(name)})", member, _stored)
             for index, (name, member) in enumerate(parts(type_))
         }
-        return _struct({"tag": f"CAST(union_tag({value}) AS VARCHAR)", **members})
+        return struct_of({"tag": f"CAST(union_tag({value}) AS VARCHAR)", **members})
     if type_.id == "variant":
         kind = f"variant_typeof({value})"
         as_text = f"{kind} IN ({', '.join(map(literal, _VARIANTS_STORED_AS_TEXT))})"
@@ -156,7 +156,7 @@ def _stored(value: str, type_: DuckDBPyType) -> str | None:
             f"CAST(variant_to_parquet_variant(CASE WHEN NOT {as_text} THEN {value} END) "
             "AS STRUCT(metadata BLOB, value BLOB))"
         )
-        return _struct(
+        return struct_of(
             {
                 "kind": _unless_null(value, f"CASE WHEN {as_text} THEN {kind} ELSE '' END"),
                 "text": f"CASE WHEN {as_text} THEN CAST({value} AS VARCHAR) END",

@@ -1,0 +1,223 @@
+"""`Flow`: where an author's steps begin, and where they become an Airflow DAG."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, get_args
+
+from airflow_flowopt.authoring.assembly import assemble
+from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
+from airflow_flowopt.authoring.queries import query_operation
+from airflow_flowopt.authoring.signatures import Role
+from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text
+from airflow_flowopt.authoring.udf import describe
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, StepError, suggest
+from airflow_flowopt.model.files import read_options
+from airflow_flowopt.model.flow import FlowSpec, Objective
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.operators.foreign import OutputOf, Recipe, found_in, mapped
+from airflow_flowopt.runtime.functions.implementation import Implementation
+
+if TYPE_CHECKING:
+    from airflow.sdk import DAG, TaskGroup
+
+_collected: ContextVar[list[Flow] | None] = ContextVar("collected", default=None)
+
+
+class Flow:
+    """A data flow, written in the order that reads best.
+
+    :param id: of the DAG or task group.
+    :param base: what relative paths resolve against; by default the flow file's folder.
+    :param optimize: False gives one task a step, in written order.
+    :param objective: what ordering minimizes.
+    :param disabled_rules: names of optimizer rules to turn off.
+    :param dag_kwargs: go to Airflow's `DAG`.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        base: str | os.PathLike[str] | None = None,
+        optimize: bool = True,
+        objective: Objective = "elapsed",
+        disabled_rules: Sequence[str] = (),
+        **dag_kwargs: Any,
+    ) -> None:
+        if objective not in get_args(Objective):
+            known = suggest(str(objective), get_args(Objective))
+            raise FlowError(f"There is no objective {objective!r}.{known}")
+        self.id, self.optimize, self.objective = id, optimize, objective
+        self.disabled_rules = (
+            [disabled_rules] if isinstance(disabled_rules, str) else disabled_rules
+        )
+        self.dag_kwargs = dag_kwargs
+        self.file = os.path.abspath(authors_frame().f_code.co_filename)
+        self.base = os.path.dirname(self.file)
+        if base is not None:
+            text = path_text(base)
+            self.base = text if text.startswith("{{") else absolute(text, self.base)
+        self.drafts: list[Draft] = []
+        self.implementations: dict[str, Implementation] = {}
+        self.recipes: dict[str, Recipe] = {}
+        self._keys: dict[Hashable, str] = {}
+        if (collected := _collected.get()) is not None:
+            collected.append(self)
+
+    def read(
+        self, path: str | os.PathLike[str], *, conn_id: str | None = None, **options: object
+    ) -> Rows:
+        """Parquet, CSV or JSON Lines: a file, folder, glob or URL."""
+        return self._rows(
+            "read", lambda: op.Read(path_text(path), read_options(**options), conn_id)
+        )
+
+    def source(self, generator: Callable[..., Any]) -> Rows:
+        """The rows, or pages of rows, that a Python generator yields."""
+        return self._rows("source", lambda: op.Source(self.function(generator, "source")))
+
+    def sql(self, query: str | os.PathLike[str], /, **inputs: Rows | Callable[..., Any]) -> Rows:
+        """A query, or a `.sql` file, over other steps and functions, which it names by keyword."""
+        tables = [given for given in inputs.values() if not callable(given)]
+        return self._rows("sql", lambda: query_operation(self, query, inputs), tables)
+
+    def sink(self, function: Callable[..., Any], /, **inputs: Rows) -> Step:
+        """Hand tables to a Python function, at least once."""
+
+        def operation() -> op.Operation:
+            sink = self.function(function, "sink")
+            wanted = [argument.column for argument in sink.arguments]
+            for name in (name for name in inputs if name not in wanted):
+                raise FlowError(f"{sink.name} has no parameter '{name}'.{suggest(name, wanted)}")
+            for name in (name for name in wanted if name not in inputs):
+                raise FlowError(f"{sink.name} needs a table for its parameter '{name}'.")
+            return op.Sink(sink, tuple(inputs))
+
+        return Step(self, self.add("sink", operation, list(inputs.values())))
+
+    def task(
+        self,
+        operator: Callable[..., Any],
+        /,
+        *,
+        name: str | None = None,
+        pure: bool = False,
+        idempotent: bool = False,
+        reads: Names | None = None,
+        writes: Names | None = None,
+        cost: float | None = None,
+        selectivity: float | None = None,
+        **operator_kwargs: Any,
+    ) -> Step:
+        """Any Airflow operator class or TaskFlow function, built when the DAG is.
+
+        Another task among the arguments stands for its return value.
+        """
+        name = operator_kwargs.pop("task_id", name)
+        used = [step.draft for step in self.own(list(found_in(operator_kwargs, Step)))]
+
+        def operation() -> op.Operation:
+            if not callable(operator):
+                raise FlowError(
+                    "flow.task() takes an operator's class and arguments, or a function."
+                )
+            if not all(isinstance(draft.operation, op.Task) for draft in used):
+                raise FlowError(
+                    "A task takes other tasks' values. Hand it rows by a file, or use a sink."
+                )
+            recipe = Recipe(operator, mapped(operator_kwargs, lambda s: OutputOf(s.draft), Step))
+            key = next(
+                (k for k, known in self.recipes.items() if pure and known.repeats(recipe)), None
+            )
+            self.recipes[key := key or f"task_{len(self.recipes) + 1}"] = recipe
+            label = getattr(getattr(operator, "function", operator), "__name__", "task")
+            return op.Task(
+                label, key, pure, idempotent or pure, _declared(reads), _declared(writes)
+            )
+
+        step = Step(self, self.add("task", operation, []))
+        step.draft.uses = used
+        return step.hint(name=name, cost=cost, selectivity=selectivity)
+
+    def to_dag(self) -> DAG:
+        """Optimize the flow, and build its DAG."""
+        from airflow_flowopt.authoring.dag_factory import build_dag
+
+        return build_dag(self)[0]
+
+    def to_task_group(self, group_id: str | None = None, **group_kwargs: Any) -> TaskGroup:
+        """Optimize the flow, and build it inside the current DAG."""
+        from airflow_flowopt.authoring.dag_factory import build_group
+
+        return build_group(self, group_id or self.id, group_kwargs)
+
+    def spec(self) -> FlowSpec:
+        """The flow as written, checked, with no callable in it."""
+        return self.assembled()[0]
+
+    def assembled(self) -> tuple[FlowSpec, Mapping[Draft, str]]:
+        return assemble(self.id, self.drafts, self.objective, self.base)
+
+    def add(
+        self, verb: str, operation: Callable[[], op.Operation], inputs: Sequence[Step]
+    ) -> Draft:
+        """Make a step's operation, and blame the author's line for anything wrong with it."""
+        origin = authors_line()
+        try:
+            for given in (step for step in self.own(inputs) if not isinstance(step, Rows)):
+                raise FlowError(f"'{given.draft.wished_name}' gives no rows.")
+            draft = Draft(operation(), tuple(step.draft for step in inputs), origin)
+        except FlowError as error:
+            raise StepError(verb, origin, str(error)) from None
+        self.drafts.append(draft)
+        return draft
+
+    def own(self, steps: Step | Sequence[Step]) -> Sequence[Step]:
+        steps = steps if isinstance(steps, list | tuple) else [steps]  # type: ignore[list-item]
+        for step in steps:
+            if not isinstance(step, Step):
+                raise FlowError(
+                    f"Expected a step of the flow '{self.id}', not a {type(step).__name__}. "
+                    "Operators come in by flow.task(), or go around flow.to_task_group()."
+                )
+            if step.flow is not self:
+                raise FlowError(f"{step!r} belongs to another flow than '{self.id}'.")
+        return steps
+
+    def function(self, function: Callable[..., Any], role: Role) -> Function:
+        described, implementation = describe(function, role)
+        if implementation.identity not in self._keys:
+            key = described.name
+            while key in self.implementations:
+                key += "'"
+            self._keys[implementation.identity] = key
+            self.implementations[key] = implementation
+        return replace(described, key=self._keys[implementation.identity])
+
+    def _rows(
+        self, verb: str, operation: Callable[[], op.Operation], inputs: Sequence[Step] = ()
+    ) -> Rows:
+        return Rows(self, self.add(verb, operation, inputs))
+
+
+@contextmanager
+def collecting() -> Iterator[list[Flow]]:
+    """The flows that are made meanwhile, whether or not a variable holds them."""
+    token = _collected.set(flows := list[Flow]())
+    try:
+        yield flows
+    finally:
+        _collected.reset(token)
+
+
+def _declared(names: Names | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    return tuple(map(path_text, [names] if isinstance(names, str | os.PathLike) else names))

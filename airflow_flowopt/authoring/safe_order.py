@@ -1,0 +1,94 @@
+"""The order that an author may count on without writing `>>`.
+
+An output waits for every check on or branching from its ancestors, and reads and writes of one
+path keep their written order. Where two such rules, or one and a `>>`, contradict, the surer wins.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import Step, in_running_order
+from airflow_flowopt.model.paths import absolute, any_overlap
+from airflow_flowopt.model.sql import reads_files
+
+_ANY_PATH = "*"
+
+
+def with_safe_order(steps: Sequence[Step], base: str) -> list[Step]:
+    order = _Order(steps)
+    conflicts = list(_conflicts(steps, base))
+    for step in steps:
+        for name in step.operation.uses if isinstance(step.operation, op.Task) else ():
+            order.add(name, step.name, needed=True)
+    for first, second, _ in (conflict for conflict in conflicts if conflict[2]):
+        order.add(first, second, needed=False)
+    for check, output in _guards(steps):
+        order.add(check, output, needed=True)
+    for first, second, _ in conflicts:
+        order.add(first, second, needed=False)
+    return list(order.steps.values())
+
+
+class _Order:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = {step.name: step for step in steps}
+        self._upstream: dict[str, set[str]] = {}
+        for step in in_running_order(steps):
+            self._upstream[step.name] = {step.name}.union(*map(self._upstream.get, step.needs))  # type: ignore[arg-type]
+
+    def add(self, first: str, second: str, needed: bool) -> None:
+        step = self.steps[second]
+        is_write = isinstance(step.operation, op.Write) and not needed
+        # A write's own reads are listed even so: a retry must know that it has replaced them.
+        if second in self._upstream[first] or first in step.after + step.follows:
+            return
+        if first in self._upstream[second] and not is_write:
+            return
+        if needed:
+            self.steps[second] = replace(step, after=(*step.after, first))
+        else:
+            self.steps[second] = replace(step, follows=(*step.follows, first))
+        for upstream in self._upstream.values():
+            if second in upstream:
+                upstream |= self._upstream[first]
+
+
+def _guards(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
+    sources: dict[str, frozenset[str]] = {}
+    for step in steps:
+        sources[step.name] = frozenset([step.name]).union(*map(sources.__getitem__, step.inputs))
+    checks = [step.name for step in steps if _is_check(step)]
+    outputs = [step.name for step in steps if isinstance(step.operation, op.Write | op.Sink)]
+    for check, output in product(checks, outputs):
+        if not sources[check].isdisjoint(sources[output]):
+            yield check, output
+
+
+def _is_check(step: Step) -> bool:
+    counts_rejects = (f.max_rejects is not None for f in op.functions_in(step.operation))
+    return isinstance(step.operation, op.Check) or any(counts_rejects)
+
+
+def _conflicts(steps: Sequence[Step], base: str) -> Iterator[tuple[str, str, bool]]:
+    """Pairs of steps that may touch one path, the nearest first, and whether they surely do."""
+    touching = [(step.name, *paths) for step in steps if any(paths := _paths(step.operation))]
+    for index, (second, reads, writes) in enumerate(touching):
+        for first, earlier_reads, earlier_writes in reversed(touching[:index]):
+            pairs = [*product(earlier_writes, reads + writes), *product(earlier_reads, writes)]
+            if any(any_overlap([one], [other], base) for one, other in pairs):
+                yield first, second, any(absolute(a, base) == absolute(b, base) for a, b in pairs)
+
+
+def _paths(operation: op.Operation) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    match operation:
+        case op.Read(path):
+            return (path,), ()
+        case op.Write(path):
+            return (), (path,)
+        case op.Query(sql, tables) if reads_files(sql, tables):
+            return (_ANY_PATH,), ()
+        case op.Task(reads=reads, writes=writes):
+            return reads or (), writes or ()
+    return (), ()

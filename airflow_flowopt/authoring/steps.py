@@ -1,0 +1,287 @@
+"""The handles that an author chains: `Step` for any step, and `Rows` for one that gives rows."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from airflow_flowopt.authoring.drafts import Draft
+from airflow_flowopt.authoring.extensions import extension
+from airflow_flowopt.authoring.table_functions import apply_operation
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, StepError, suggest
+from airflow_flowopt.model.files import write_format, write_options
+from airflow_flowopt.model.function import Function
+
+if TYPE_CHECKING:
+    from airflow_flowopt.authoring.flow import Flow
+
+Names = str | Sequence[str]
+Expression = str | Callable[..., Any]
+Later = TypeVar("Later", bound="Step | Sequence[Step]")
+Result = TypeVar("Result")
+
+_ENGINES = ("duckdb",)
+
+
+class Step:
+    def __init__(self, flow: Flow, draft: Draft) -> None:
+        self.flow, self.draft = flow, draft
+
+    def __repr__(self) -> str:
+        return f"<step {self.draft.wished_name} of {self.flow.id}>"
+
+    def __rshift__(self, later: Later) -> Later:
+        for step in self.flow.own(later):
+            step.draft.after.append(self.draft)
+        return later
+
+    def __lshift__(self, earlier: Later) -> Later:
+        self.draft.after.extend(step.draft for step in self.flow.own(earlier))
+        return earlier
+
+    def __rrshift__(self, earlier: Sequence[Step]) -> Self:
+        self << earlier
+        return self
+
+    def __rlshift__(self, later: Sequence[Step]) -> Self:
+        self >> later
+        return self
+
+    def hint(
+        self,
+        *,
+        name: str | None = None,
+        cost: float | None = None,
+        selectivity: float | None = None,
+        rows: float | None = None,
+        engine: str | None = None,
+    ) -> Self:
+        """Optional facts: seconds a row, rows out for each row in, and rows out."""
+        facts = _given(cost=cost, selectivity=selectivity, rows=rows)
+        for fact, value in facts.items():
+            is_number = isinstance(value, int | float) and math.isfinite(value)
+            self._require(is_number and value >= 0, f"{fact}= is a number from 0, not {value!r}.")
+        self._require(name is None or (isinstance(name, str) and name.strip()), "name= is text.")
+        if engine is not None:
+            self._require(
+                engine in _ENGINES, f"There is no engine {engine!r}.{suggest(engine, _ENGINES)}"
+            )
+        self.draft.hints = replace(self.draft.hints, **facts)
+        self.draft.name = name or self.draft.name
+        return self
+
+    def options(
+        self,
+        *,
+        retries: int | None = None,
+        pool: str | None = None,
+        queue: str | None = None,
+        execution_timeout: timedelta | float | None = None,
+        keep: bool | None = None,
+    ) -> Self:
+        """Airflow settings. `keep=True` gives the step a task whose id never changes."""
+        is_count = retries is None or (type(retries) is int and retries >= 0)
+        self._require(is_count, f"retries= is a count, not {retries!r}.")
+        self._require(
+            not isinstance(self.draft.operation, op.Rejects), "Set these on the function's step."
+        )
+        if isinstance(execution_timeout, int | float):
+            execution_timeout = timedelta(seconds=execution_timeout)
+        settings = _given(
+            retries=retries, pool=pool, queue=queue, execution_timeout=execution_timeout, keep=keep
+        )
+        self.draft.options = replace(self.draft.options, **settings)
+        return self
+
+    def when(self, condition: str | bool) -> Self:
+        """Skip this step, and what depends on it, unless a template (`{{ params.go }}`) holds."""
+        is_template = isinstance(condition, str) and "{{" in condition
+        advice = 'when() takes a template, such as "{{ params.go }}". For rows, use filter().'
+        self._require(is_template or isinstance(condition, bool), advice)
+        self._require(
+            not isinstance(self.draft.operation, op.Rejects), "Put when() on a later step."
+        )
+        self.draft.when += (str(condition),)
+        return self
+
+    def skip_if_empty(self) -> Self:
+        """Skip what depends on this step if it gives no rows. A write or sink is itself skipped."""
+        has_rows = isinstance(self, Rows) or len(self.draft.inputs) == 1
+        self._require(has_rows, "skip_if_empty() needs one table: put it on the input that counts.")
+        self.draft.skip_if_empty = True
+        return self
+
+    def _require(self, holds: object, message: str) -> None:
+        if not holds:
+            raise StepError(self.draft.wished_name, self.draft.origin, message)
+
+
+class Rows(Step):
+    def derive(self, function: Callable[..., Any] | None = None, /, **columns: Expression) -> Rows:
+        """Add or replace columns. A function that returns a record gives a column a field."""
+
+        def operation() -> op.Operation:
+            parts = [
+                op.Assignment(name, self._expression(value)) for name, value in columns.items()
+            ]
+            if function is not None:
+                record = self.flow.function(function, "row")
+                parts.insert(
+                    0, op.Assignment(None if record.returns_record else record.name, record)
+                )
+            return op.Derive(tuple(parts))
+
+        return self._then("derive", operation)
+
+    def filter(self, condition: Expression) -> Rows:
+        """Keep the rows for which a SQL condition or a function is true."""
+
+        def operation() -> op.Operation:
+            test = self._expression(condition)
+            if isinstance(test, Function) and (
+                test.returns_record or test.outputs[0].type not in ("BOOLEAN", "")
+            ):
+                raise FlowError(f"A filter's function returns bool, and {test.name} does not.")
+            return op.Filter(test)
+
+        return self._then("filter", operation)
+
+    @property
+    def rejects(self) -> Rows:
+        """The rows on which this step's function failed, with a column `reason`."""
+        rejecting = [f for f in op.functions_in(self.draft.operation) if f.on_error == "reject"]
+        self._require(len(rejecting) == 1, 'Rejects come from one function with on_error="reject".')
+        for draft in self.flow.drafts:
+            if isinstance(draft.operation, op.Rejects) and draft.inputs == (self.draft,):
+                return Rows(self.flow, draft)
+        return self._then("rejects", op.Rejects)
+
+    def select(self, *columns: Names) -> Rows:
+        return self._then("select", lambda: op.Select(_names(*columns)))
+
+    def drop(self, *columns: Names) -> Rows:
+        return self._then("drop", lambda: op.Drop(_names(*columns)))
+
+    def rename(self, /, **new_from_old: str) -> Rows:
+        olds = new_from_old.values()
+        return self._then(
+            "rename", lambda: op.Rename(tuple(zip(new_from_old, _names(*olds), strict=True)))
+        )
+
+    def explode(self, column: str) -> Rows:
+        """One row for each element of a list. An empty or NULL list gives none."""
+        return self._then("explode", lambda: op.Explode(_names([column])[0]))
+
+    def join(
+        self,
+        other: Rows,
+        on: Names | Mapping[str, str],
+        how: op.JoinKind = "inner",
+        suffix: str | None = None,
+    ) -> Rows:
+        """`on` is a name, a list, or a mapping from left to right. `suffix` marks clashes."""
+
+        def operation() -> op.Operation:
+            left, right = (list(on), list(on.values())) if isinstance(on, Mapping) else (on, on)
+            return op.Join(tuple(zip(_names(left), _names(right), strict=True)), how, suffix)
+
+        return self._then("join", operation, other)
+
+    def aggregate(self, /, by: Names | None = None, **measures: str) -> Rows:
+        def operation() -> op.Operation:
+            texts = _names(list(measures.values()), what="SQL")
+            return op.Aggregate(_names(by), tuple(zip(measures, texts, strict=True)))
+
+        return self._then("aggregate", operation)
+
+    def union(self, other: Rows, *others: Rows) -> Rows:
+        """All rows of each, matched by name. A column that one lacks is NULL in its rows."""
+        return self._then("union", op.Union, other, *others)
+
+    def distinct(self, on: Names | None = None, order_by: Names | None = None) -> Rows:
+        """One of each row, or for each key in `on` the first by `order_by`."""
+        return self._then("distinct", lambda: op.Distinct(_names(on), _names(order_by, what="SQL")))
+
+    def sort(self, *keys: Names) -> Rows:
+        """A stable sort. Keys are SQL, such as `"t desc"`."""
+        return self._then("sort", lambda: op.Sort(_names(*keys, what="SQL")))
+
+    def limit(self, n: int | str) -> Rows:
+        return self._then("limit", lambda: op.Limit(n))
+
+    def apply(self, function: Callable[..., Any], /, **declaration: Any) -> Rows:
+        """A function of a table, typed as taking a pandas or Arrow one.
+
+        With `reads=` and `writes=`, and `row_wise=True` or `per_group=`, it can be moved.
+        """
+        return self._then("apply", lambda: apply_operation(self.flow, function, declaration))
+
+    def check(self, condition: str | None = None, *, unique: Names | None = None) -> Rows:
+        """Pass the rows on, or fail the run: on every row, or on the table (`count(*) >= 20`)."""
+
+        def operation() -> op.Operation:
+            _names(condition, what="SQL")
+            return op.Check(condition, _names(unique))
+
+        return self._then("check", operation)
+
+    def write(
+        self, path: str | os.PathLike[str], *, conn_id: str | None = None, **options: object
+    ) -> Step:
+        """The format follows the suffix: `.parquet`, `.csv` or `.jsonl`."""
+
+        def operation() -> op.Operation:
+            write = op.Write(path_text(path), write_options(**options), conn_id)
+            if not write.path.rstrip().endswith("}}"):
+                write_format(write.path, write.options)
+            return write
+
+        return Step(self.flow, self.flow.add("write", operation, [self]))
+
+    def pipe(self, steps: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+        """Add the steps that a function of these rows adds. They are optimized like any others."""
+        return steps(self, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Rows]:
+        """The operators that other packages add."""
+        return partial(extension(name, type(self)), self)
+
+    def _then(self, verb: str, operation: Callable[[], op.Operation], *others: Rows) -> Rows:
+        return Rows(self.flow, self.flow.add(verb, operation, [self, *others]))
+
+    def _expression(self, value: Expression) -> str | Function:
+        if isinstance(value, str):
+            return value
+        if not callable(value):
+            raise FlowError(
+                f"Expected SQL text or a function, not {value!r}. Constants are SQL too: '1'."
+            )
+        return self.flow.function(value, "row")
+
+
+def path_text(path: object) -> str:
+    """Takes an `ObjectStoragePath` too, which is no `os.PathLike`."""
+    if not isinstance(path, str | os.PathLike) and not hasattr(path, "protocol"):
+        raise FlowError(f"Expected a path or URL, not a {type(path).__name__}.")
+    return str(path)
+
+
+def _names(*given: Names | None, what: str = "a column's name") -> tuple[str, ...]:
+    names: list[Any] = []
+    for item in given:
+        is_several = isinstance(item, Iterable) and not isinstance(item, str)
+        names.extend(item if is_several else () if item is None else [item])  # type: ignore[arg-type]
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise FlowError(f"Expected {what} as text, not {name!r}.")
+    return tuple(names)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

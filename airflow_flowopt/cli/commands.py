@@ -1,0 +1,72 @@
+"""The commands and their options, declared once for `flowopt` and `airflow flowopt`.
+
+This module loads nothing heavy, so that `--help` and other `airflow` commands stay fast.
+"""
+
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+Option = tuple[str, Mapping[str, Any]]
+SUMMARY = "Run and explain optimized data flows"
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    options: tuple[Option, ...]
+
+    def __call__(self, arguments: Namespace) -> None:
+        from airflow_flowopt.model.errors import FlowError
+
+        try:
+            # Airflow logs to the standard output that it finds on import, but that is for results.
+            with redirect_stdout(sys.stderr):
+                module = import_module(f"airflow_flowopt.cli.{self.name}")
+            getattr(module, self.name)(arguments)
+        except FlowError as error:
+            print(f"flowopt: {error}", file=sys.stderr)
+            sys.exit(1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _flag(name: str, help: str) -> Option:
+    return name, {"help": help, "action": "store_true"}
+
+
+def _value(name: str, metavar: str, help: str, **more: Any) -> Option:
+    return name, {"help": help, "metavar": metavar, **more}
+
+
+_OF_A_RUN = (
+    _value("file", "FILE", "a Python file that makes a Flow"),
+    _value("--flow", "ID", "which flow, if the file has several"),
+    _value("--param", "K=V", "set a run parameter; may be repeated", action="append"),
+    _value("--date", "D", "the logical date, in ISO form; by default now"),
+    _value("--data-interval", "D", "its start and end, as in a backfill", nargs=2),
+    _value("--disable", "RULE", "turn an optimizer rule off; may be repeated", action="append"),
+)
+_AS_WRITTEN = _flag("--as-written", "one task a step, in written order")
+
+COMMANDS = (
+    Command(
+        "run",
+        "Run a flow here, with no scheduler",
+        (
+            *_OF_A_RUN,
+            _AS_WRITTEN,
+            _value("--run-id", "ID", "repeat a failed run's id to resume it"),
+        ),
+    ),
+    Command(
+        "explain",
+        "Show the plan that the next run would use, beside the written one, with reasons",
+        (*_OF_A_RUN, _AS_WRITTEN, _flag("--json", "print JSON")),
+    ),
+)

@@ -1,0 +1,31 @@
+"""`flowopt explain`."""
+
+import json
+import sys
+from argparse import Namespace
+from functools import partial
+
+from airflow_flowopt.authoring.dag_factory import build_dag
+from airflow_flowopt.cli.explanation_text import print_explanation
+from airflow_flowopt.cli.loading import load_flow, request_of
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.optimizer.explanation import explanation
+from airflow_flowopt.runtime.preview import previewed
+
+
+def explain(arguments: Namespace) -> None:
+    flow = load_flow(arguments)
+    dag, program = build_dag(flow, as_written=arguments.as_written)
+    warn = partial(print, file=sys.stderr)
+    host, limits = (
+        LocalRun(dag, program, request_of(arguments, dag), warn).host(),
+        settings.limits(),
+    )
+    written = flow.spec()
+    with previewed(program, written, limits, host) as catalog:
+        found = explanation(written, program.shape, catalog, limits.cores)
+    if arguments.json:
+        print(json.dumps(found, indent=2))
+    else:
+        print_explanation(found)

@@ -1,0 +1,102 @@
+"""From a command's arguments to a flow, and to the run that is asked of it."""
+
+import json
+import sys
+import traceback
+from argparse import Namespace
+from contextlib import redirect_stdout
+from dataclasses import replace
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG
+
+from airflow_flowopt.authoring.flow import Flow, collecting
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.operators.local import Request
+
+
+def load_flow(arguments: Namespace) -> Flow:
+    flows = {flow.id: flow for flow in _flows_in(Path(arguments.file))}
+    if not flows:
+        raise FlowError(f"'{arguments.file}' makes no Flow.")
+    if arguments.flow is None and len(flows) > 1:
+        raise FlowError(
+            f"'{arguments.file}' has several flows. Choose by --flow: {', '.join(flows)}."
+        )
+    name = arguments.flow or next(iter(flows))
+    if name not in flows:
+        raise FlowError(f"'{arguments.file}' has no flow '{name}'.{suggest(name, flows)}")
+    flow = flows[name]
+    flow.disabled_rules = [*flow.disabled_rules, *(arguments.disable or ())]
+    return flow
+
+
+def request_of(arguments: Namespace, dag: DAG) -> Request:
+    interval = arguments.data_interval and tuple(map(_moment, arguments.data_interval))
+    if interval and interval[0] > interval[1]:
+        raise FlowError("The data interval ends before it starts.")
+    request = Request(
+        params=dict(_parameter(text, dag) for text in arguments.param or ()),
+        date=arguments.date and _moment(arguments.date),
+        interval=interval,
+    )
+    run_id = getattr(arguments, "run_id", None)
+    return replace(request, run_id=run_id) if run_id else request
+
+
+def _flows_in(file: Path) -> list[Flow]:
+    if not file.is_file():
+        nearby = [path.name for path in file.parent.glob("*.py")]
+        raise FlowError(f"There is no file '{file}'.{suggest(file.name, nearby)}")
+    file = file.resolve()
+    # As in Airflow, the module cannot be imported by name, but its neighbours can.
+    loader = SourceFileLoader(f"flow_{digest(str(file))}", str(file))
+    spec = spec_from_loader(loader.name, loader)
+    assert spec
+    module = sys.modules[loader.name] = module_from_spec(spec)
+    sys.path.append(str(file.parent))
+    try:
+        # Python's cached bytecode would miss an edit of equal length within the same second.
+        code = loader.source_to_code(file.read_bytes(), str(file))
+        with collecting() as flows, redirect_stdout(sys.stderr):
+            exec(code, vars(module))
+    except FlowError:
+        raise
+    except Exception as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
+        ]
+        where = f"{file.name}:{lines[-1]}" if lines else file.name
+        raise FlowError(f"Cannot load {where}: {type(error).__name__}: {error}") from None
+    return flows
+
+
+def _parameter(text: str, dag: DAG) -> tuple[str, Any]:
+    """A value is text if the flow declares it so, and otherwise JSON where it can be."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise FlowError(f"--param takes NAME=VALUE, not '{text}'.")
+    if name in dag.params:
+        declared = dag.params.get_param(name)
+        if isinstance(declared.value, str) or "string" in declared.schema.get("type", ""):
+            return name, value
+    elif get_close_matches(name, list(dag.params), n=1, cutoff=0.8):
+        raise FlowError(f"The flow has no parameter '{name}'.{suggest(name, dag.params)}")
+    try:
+        return name, json.loads({"True": "true", "False": "false"}.get(value, value))
+    except ValueError:
+        return name, value
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise FlowError(f"'{text}' is no date such as 2026-01-31 or 2026-01-31T06:00.") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

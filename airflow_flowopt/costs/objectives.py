@@ -1,0 +1,66 @@
+"""One number for a whole plan, by each objective."""
+
+from collections.abc import Iterable, Mapping
+
+from airflow_flowopt.costs import priors
+from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.model.flow import Objective
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.plan import Estimate, Shape
+
+
+def estimate(shape: Shape, graph: Graph, model: CostModel) -> Estimate:
+    nodes = model.estimates(graph)
+    elapsed = {node.name: nodes[node.name].seconds / model.parallelism(node) for node in graph}
+    return Estimate(
+        seconds=_elapsed(shape, graph, elapsed),
+        dollars=sum(node.dollars for node in nodes.values()),
+        work=sum(node.seconds for node in nodes.values()),
+        nodes=nodes,
+    )
+
+
+def weight(node: Node, seconds: float, dollars: float, model: CostModel, goal: Objective) -> float:
+    """What some work and money count for under an objective."""
+    shared = model.parallelism(node) if goal in ("elapsed", "throughput") else 1
+    return seconds / shared + dollars * priors.SECONDS_PER_DOLLAR
+
+
+def score(shape: Shape, graph: Graph, model: CostModel) -> tuple[float, float]:
+    """The flow's objective, lower being better, and the sum of costs to break ties."""
+    goal, nodes = shape.flow.objective, model.estimates(graph)
+    weights = {
+        node.name: weight(node, nodes[node.name].seconds, nodes[node.name].dollars, model, goal)
+        for node in graph
+    }
+    total = sum(weights.values())
+    match goal:
+        case "elapsed":
+            return _elapsed(shape, graph, weights), total
+        case "bottleneck" | "throughput":
+            return max(weights.values(), default=0.0), total
+        case "critical_path":
+            return _longest_path((n.name, n.inputs, weights[n.name]) for n in graph), total
+    return total, total
+
+
+def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float]) -> float:
+    """Tasks run side by side; inside one, each step in turn has all its cores."""
+    by_step: dict[str, float] = {}
+    for node in graph:
+        by_step[node.step] = by_step.get(node.step, 0.0) + seconds[node.name]
+    return _longest_path(
+        (
+            segment.task_id,
+            segment.needs + segment.follows,
+            priors.TASK_OVERHEAD + sum(by_step.get(step, 0.0) for step in segment.steps),
+        )
+        for segment in shape.segments
+    )
+
+
+def _longest_path(items: Iterable[tuple[str, tuple[str, ...], float]]) -> float:
+    ends: dict[str, float] = {}
+    for name, predecessors, seconds in items:
+        ends[name] = seconds + max((ends[first] for first in predecessors), default=0.0)
+    return max(ends.values(), default=0.0)

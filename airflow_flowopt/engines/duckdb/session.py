@@ -1,0 +1,156 @@
+"""One task's embedded database, and the intermediate results that it keeps on disk."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from types import FrameType
+from typing import Any
+from uuid import uuid4
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb import parquet
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.schema import Schema
+
+# DuckDB's default is 80% of the machine or container, but several tasks share a worker.
+_SHARE_OF_DEFAULT_MEMORY = 0.25 / 0.8
+_LEAST_MEMORY_MIB = 400
+_MIB_IN = {"KiB": 1 / 1024, "MiB": 1, "GiB": 1024, "TiB": 1024**2}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Rows in a Parquet file, with the types that they had."""
+
+    path: str
+    schema: Schema
+    rows: int
+
+    @property
+    def sql(self) -> str:
+        return parquet.load(self.path, self.schema)
+
+
+class Session:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.connection, self.scratch = connection, scratch
+
+    def describe(self, query: str) -> Schema:
+        return parquet.describe(self.connection, query)
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query).fetchall()
+
+    def count(self, query: str) -> int:
+        return int(self.rows(f"SELECT count(*) FROM ({query})")[0][0])
+
+    def new_path(self, folder: Path | None = None) -> str:
+        return str((folder or self.scratch) / f"{uuid4().hex}.parquet")
+
+    def save(self, query: str, path: str | None = None) -> Saved:
+        """Without a path, to a scratch file that is written for speed."""
+        schema, target = self.describe(query), path or self.new_path()
+        rows = parquet.save(self.connection, query, schema, target, compress=path is not None)
+        return Saved(target, schema, rows)
+
+    def keep_order_in_lists(self, keep: bool) -> None:
+        """DuckDB turns a long `IN (...)` into a join, which shuffles rows."""
+        self.connection.execute(f"SET disabled_optimizers = '{'in_clause' if keep else ''}'")
+
+
+@contextmanager
+def session(
+    scratch: Path, now: datetime, cores: int, memory_limit: str, base: str
+) -> Iterator[Session]:
+    settings: dict[str, Any] = {
+        "threads": cores,
+        "temp_directory": str(scratch / "spill"),
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+    }
+    with duckdb.connect(config=settings) as connection, _interruptible(connection):
+        try:
+            connection.execute(f"SET memory_limit = {literal(memory_limit or _share(connection))}")
+        except duckdb.Error:
+            raise FlowError(
+                f"[flowopt] memory_limit is a size such as 4GB, not '{memory_limit}'."
+            ) from None
+        connection.execute(
+            "SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false; "
+            # Otherwise a filter that is pushed into a scan skips row groups that hold NaN.
+            "SET GLOBAL parquet_can_have_nan = true; "
+            f"SET GLOBAL file_search_path = {literal(base)}; {_clock(now)}"
+        )
+        yield Session(connection, scratch)
+
+
+def cause_of(error: duckdb.Error) -> str:
+    """DuckDB's message, without its quotation of SQL that the author did not write."""
+    return str(error).split("\n\nLINE ")[0].strip()
+
+
+def _share(connection: duckdb.DuckDBPyConnection) -> str:
+    size, unit = (
+        connection.execute("SELECT current_setting('memory_limit')").fetchall()[0][0].split()
+    )
+    default = float(size) * _MIB_IN[unit]
+    return f"{max(default * _SHARE_OF_DEFAULT_MEMORY, min(default, _LEAST_MEMORY_MIB)):.0f}MiB"
+
+
+def _clock(now: datetime) -> str:
+    """Macros that stand in for DuckDB's clock, so that every query of a run sees one time."""
+    utc = now.astimezone(UTC)
+    moment, day, local = literal(utc), literal(utc.date()), literal(utc.replace(tzinfo=None))
+    macros = {
+        **dict.fromkeys(("now()", "get_current_timestamp()", "transaction_timestamp()"), moment),
+        **dict.fromkeys(("today()", "current_date()"), day),
+        "current_localtimestamp()": local,
+        "get_current_time()": literal(utc.timetz()),
+        "current_localtime()": literal(utc.time()),
+        "age(a)": f"system.main.age({day}::TIMESTAMP, a), (a, b) AS system.main.age(a, b)",
+    }
+    return "; ".join(f"CREATE MACRO {name} AS {value}" for name, value in macros.items())
+
+
+@contextmanager
+def _interruptible(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Lets a task timeout or Ctrl-C stop a query.
+
+    DuckDB discards what a signal handler raises, and then waits for the query to finish.
+    """
+    raised: list[BaseException] = []
+    owner = os.getpid()
+
+    def stopping(handler: Callable[[int, FrameType | None], Any]) -> Callable[..., None]:
+        def handle(number: int, frame: FrameType | None) -> None:
+            try:
+                handler(number, frame)
+            except BaseException as error:
+                raised.append(error)
+                if os.getpid() == owner:
+                    connection.interrupt()
+                raise
+
+        return handle
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGALRM, signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+    for number, handler in handlers.items():
+        signal.signal(number, stopping(handler))
+    try:
+        yield
+    except Exception:
+        if raised:
+            raise raised[-1] from None
+        raise
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

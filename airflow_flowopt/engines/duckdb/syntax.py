@@ -1,0 +1,33 @@
+"""Refuses SQL that cannot be right under any schema."""
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.sql import is_one_expression, is_one_query, neutral, parsed
+
+
+def check_syntax(operation: op.Operation) -> None:
+    for sql in op.sql_in(operation):
+        if isinstance(operation, op.Query):
+            if not is_one_query(sql):
+                raise FlowError("flow.sql() takes one query that gives rows, such as a SELECT.")
+            statement = sql
+        elif not sql.strip() or not is_one_expression(sql):
+            raise FlowError(f"This is not one SQL expression with paired brackets: {sql!r}")
+        elif isinstance(operation, op.Sort | op.Distinct):
+            statement = f"SELECT 1 ORDER BY {sql}"
+        else:
+            statement = f"SELECT ({sql}\n)"
+        if parsed(statement) is None:
+            _ask_duckdb(statement, sql)
+
+
+def _ask_duckdb(statement: str, sql: str) -> None:
+    """DuckDB has the last word. It is loaded only now, to keep the parsing of DAGs fast."""
+    import duckdb
+
+    try:
+        with duckdb.connect() as connection:
+            connection.extract_statements(neutral(statement))
+    except duckdb.ParserException as error:
+        cause = str(error).splitlines()[0].removeprefix("Parser Error: ")
+        raise FlowError(f"Bad SQL ({cause}): {sql.strip()}") from None

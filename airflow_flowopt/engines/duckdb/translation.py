@@ -1,0 +1,245 @@
+"""A relational node as a DuckDB query over the queries of its inputs.
+
+Between nodes, columns go by their slots. The author's SQL is never rewritten: it is evaluated in a
+scope that gives the slots that it reads their written names.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.graph import Columns, Node, column_of, slots
+from airflow_flowopt.model.sql import in_sequence
+
+POSITION = '"#position"'
+_VALUE = '"#value"'
+_JOINS = {
+    "inner": "",
+    "left": "LEFT",
+    "right": "RIGHT",
+    "full": "FULL",
+    "semi": "SEMI",
+    "anti": "ANTI",
+}
+_LONGEST_SHOWN = 200
+
+
+def listed(columns: Iterable[str]) -> str:
+    """A select list. Rows of which no column is needed still have to be counted."""
+    return ", ".join(columns) or 'NULL::BOOLEAN AS "#"'
+
+
+def projected(query: str, keep: Iterable[str]) -> str:
+    return f"SELECT {listed(map(identifier, keep))} FROM ({query})"
+
+
+def named(query: str, columns: Columns) -> str:
+    """The query's slots under their written names."""
+    return f"SELECT {listed(_aliases((slot, name) for name, slot in columns))} FROM ({query})"
+
+
+def row_text(shown: Iterable[str]) -> str:
+    """An expression that shows these slots of a row to a person."""
+    cells = [
+        f"{literal(column_of(slot) + '=')} || "
+        f"coalesce(left(CAST(to_json({identifier(slot)}) AS VARCHAR), {_LONGEST_SHOWN}), 'NULL')"
+        for slot in shown
+        if not slot.startswith("#")
+    ]
+    return f"concat_ws(', ', {', '.join(cells)})" if cells else "'(no columns)'"
+
+
+@dataclass(frozen=True)
+class Translation:
+    node: Node
+    inputs: Sequence[str]
+    keep: Sequence[str]
+    """The slots to give."""
+    fill: Callable[[str], str]
+    """Turns the templates in the author's SQL into values."""
+    input_ordered: bool = False
+    order_matters: bool = False
+
+    def query(self) -> str:
+        node, source = self.node, self.inputs[0] if self.inputs else ""
+        match node.operation:
+            case op.Derive((part,)):
+                return self._computed(self._sql(str(part.value)), self._gives(_VALUE))
+            case op.Filter(condition, lenient) if node.traits.row_wise:
+                test = (
+                    f"coalesce(TRY({self._truth()}), true)"
+                    if lenient
+                    else self._sql(str(condition))
+                )
+                return f"SELECT {self._gives()} FROM ({self._scope()}) WHERE {test}"
+            case op.Filter(condition):
+                return self._computed(self._sql(str(condition)), self._gives(), f"WHERE {_VALUE}")
+            case op.Explode(column):
+                return self._computed(f"unnest({identifier(column)})", self._gives(_VALUE))
+            case op.Sort(keys):
+                order = [*map(self._key, keys), *([POSITION] if self._numbered else [])]
+                return f"SELECT {self._gives()} FROM ({self._scope()}) ORDER BY {', '.join(order)}"
+            case op.Limit(count):
+                limit = count if isinstance(count, int) else f"CAST({self._sql(count)} AS BIGINT)"
+                return f"{projected(source, self.keep)} LIMIT {limit}"
+            case op.Aggregate(measures=measures):
+                return self._aggregate(measures)
+            case op.Distinct(on, order_by):
+                return self._pick_one(order_by) if on else self._distinct()
+            case op.Join():
+                return self._join(node.operation)
+            case op.Union() | op.Relabel():
+                return self._stacked()
+            case op.Query():
+                gives = ", ".join(map(identifier, slots(node.writes)))
+                return projected(f"SELECT * FROM ({self.authors_query()}) AS q({gives})", self.keep)
+        return projected(source, self.keep)
+
+    def authors_query(self) -> str:
+        query = self.node.operation
+        assert isinstance(query, op.Query)
+        tables = ", ".join(
+            f"{identifier(name)} AS ({named(source, columns)})"
+            for name, source, columns in zip(
+                query.tables, self.inputs, self.node.reads, strict=True
+            )
+        )
+        return f"{'WITH ' if tables else ''}{tables} SELECT * FROM {self._sql(query.sql)}"
+
+    def marking(self, error: str, shown: Iterable[str]) -> str:
+        """A derive or filter that does not raise, but passes the row on, shown in `error`."""
+        operation = self.node.operation
+        is_derive = isinstance(operation, op.Derive)
+        value = self._sql(op.sql_in(operation)[0]) if is_derive else self._truth()
+        # TRY gives NULL for an error, which the struct tells apart from a value that is NULL.
+        attempt = f"TRY(struct_pack(v := {value})) AS {_VALUE}"
+        scope = ", ".join(
+            ["SELECT *", *_aliases((slot, name) for name, slot in self.node.reads[0])]
+        )
+        gives = [
+            f"{_VALUE}.v AS {identifier(slot)}"
+            if slot in slots(self.node.writes)
+            else identifier(slot)
+            for slot in self.keep
+            if slot != error
+        ]
+        gives.append(
+            f"CASE WHEN {_VALUE} IS NULL THEN {row_text(shown)} END AS {identifier(error)}"
+        )
+        kept = "" if is_derive else f"WHERE coalesce({_VALUE}.v, true)"
+        attempted = f"SELECT *, {attempt} FROM ({scope} FROM ({self.inputs[0]}))"
+        return f"SELECT {', '.join(gives)} FROM ({attempted}) {kept}"
+
+    def verdicts(self, *, with_rows: bool) -> str:
+        """Whether a check's condition holds: for each row, or once if it is about the table."""
+        check = self.node.operation
+        assert isinstance(check, op.Check)
+        verdict = f"CAST({self._sql(check.condition or 'true')} AS BOOLEAN) AS holds"
+        columns = self._passed() if with_rows else []
+        return f"SELECT {', '.join([verdict, *columns])} FROM ({self._scope()})"
+
+    @property
+    def _numbered(self) -> bool:
+        """Whether the node needs its input's order, and could not count on DuckDB to keep it."""
+        traits = self.node.traits
+        if not self.input_ordered or traits.row_wise:
+            return False
+        return traits.sees_order or (self.order_matters and traits.keeps_order)
+
+    @property
+    def _restored_order(self) -> str:
+        return f"ORDER BY {POSITION}" if self._numbered and self.order_matters else ""
+
+    def _sql(self, text: str) -> str:
+        return f"({self._key(text)})"
+
+    def _key(self, text: str) -> str:
+        filled = self.fill(text)
+        is_query = isinstance(self.node.operation, op.Query)
+        return in_sequence(filled, POSITION) if self._numbered and not is_query else filled
+
+    def _truth(self) -> str:
+        """The condition as a value. CASE stops early at OR and AND, just as WHERE does."""
+        return f"CASE WHEN {self._sql(op.sql_in(self.node.operation)[0])} THEN true ELSE false END"
+
+    def _names(self) -> dict[str, str]:
+        """What the scope calls each slot that it holds."""
+        passed = {slot: slot for slot in self.keep if slot not in self.node.written_slots}
+        return passed | {slot: name for name, slot in self.node.reads[0]}
+
+    def _scope(self) -> str:
+        position = [f"row_number() OVER () AS {POSITION}"] if self._numbered else []
+        columns = listed([*_aliases(self._names().items()), *position])
+        return f"SELECT {columns} FROM ({self.inputs[0]})"
+
+    def _passed(self) -> list[str]:
+        names = self._names()
+        return _aliases((names[slot], slot) for slot in self.keep if slot in names)
+
+    def _gives(self, *values: str) -> str:
+        written = [
+            f"{value} AS {identifier(slot)}"
+            for value, slot in zip(values, slots(self.node.writes), strict=True)
+            if slot in self.keep
+        ]
+        if self.node.error in self.keep:
+            written.append(f"NULL::VARCHAR AS {identifier(self.node.error or '')}")
+        return listed([*self._passed(), *written])
+
+    def _computed(self, value: str, gives: str, condition: str = "") -> str:
+        inner = f"SELECT *, {value} AS {_VALUE} FROM ({self._scope()})"
+        return f"SELECT {gives} FROM ({inner}) {condition} {self._restored_order}"
+
+    def _grouped(self, keys: Sequence[str], measures: Sequence[str]) -> str:
+        """Slots other than keys are those that follow from the keys, so any row's will do."""
+        names = self._names()
+        others = (identifier(names[s]) for s in names if s in self.keep and s not in self.node.keys)
+        columns = [*keys, *measures, *(f"first({name}) AS {name}" for name in others)]
+        return f"SELECT {listed(columns)} FROM ({self._scope()}) GROUP BY {', '.join(keys) or '()'}"
+
+    def _key_names(self) -> list[str]:
+        return [identifier(self._names()[slot]) for slot in self.node.keys]
+
+    def _aggregate(self, measures: op.Pairs) -> str:
+        values = [f"{self._sql(sql)} AS {identifier(name)}" for name, sql in measures]
+        gives = self._gives(*(identifier(name) for name, _ in measures))
+        return f"SELECT {gives} FROM ({self._grouped(self._key_names(), values)})"
+
+    def _distinct(self) -> str:
+        first = [f"min({POSITION}) AS {POSITION}"] if self._numbered else []
+        grouped = self._grouped(self._key_names(), first)
+        return f"SELECT {self._gives()} FROM ({grouped}) {self._restored_order}"
+
+    def _pick_one(self, order_by: Sequence[str]) -> str:
+        order = [*map(self._key, order_by), *([POSITION] if self._numbered else [])]
+        window = f"PARTITION BY {', '.join(self._key_names())}"
+        window += f" ORDER BY {', '.join(order)}" if order else ""
+        return self._computed(f"row_number() OVER ({window})", self._gives(), f"WHERE {_VALUE} = 1")
+
+    def _join(self, join: op.Join) -> str:
+        keys = [
+            (name.lower(), other.lower(), f"l.{identifier(ours)}", f"r.{identifier(theirs)}")
+            for (name, ours), (other, theirs) in zip(*self.node.reads, strict=True)
+        ]
+        either = {name: f"coalesce({a}, {b})" for name, other, a, b in keys if name == other}
+        merged = {slot: either[name.lower()] for name, slot in self.node.writes}
+        gives = (
+            f"{merged.get(slot, identifier(slot))} AS {identifier(slot)}" for slot in self.keep
+        )
+        return (
+            f"SELECT {listed(gives)} FROM ({self.inputs[0]}) AS l {_JOINS[join.how]} JOIN "
+            f"({self.inputs[1]}) AS r ON {' AND '.join(f'{a} = {b}' for _, _, a, b in keys)}"
+        )
+
+    def _stacked(self) -> str:
+        new = {name.lower(): slot for name, slot in self.node.writes if slot in self.keep}
+        branches = (
+            named(source, tuple((new[n.lower()], slot) for n, slot in columns if n.lower() in new))
+            for source, columns in zip(self.inputs, self.node.reads, strict=True)
+        )
+        return projected(" UNION ALL BY NAME ".join(branches), self.keep)
+
+
+def _aliases(pairs: Iterable[tuple[str, str]]) -> list[str]:
+    return [f"{identifier(old)} AS {identifier(new)}" for old, new in pairs]

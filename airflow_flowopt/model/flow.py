@@ -1,0 +1,157 @@
+"""A flow as its author wrote it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Literal
+
+from airflow_flowopt.model.errors import StepError
+from airflow_flowopt.model.operations import (
+    Check,
+    Operation,
+    Sink,
+    Task,
+    Write,
+    functions_in,
+)
+from airflow_flowopt.model.topology import topological
+
+Objective = Literal["elapsed", "sum", "bottleneck", "critical_path", "throughput"]
+
+
+@dataclass(frozen=True)
+class Hints:
+    cost: float | None = None
+    selectivity: float | None = None
+    rows: float | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Airflow settings. `None` leaves one to the DAG's `default_args`."""
+
+    retries: int | None = None
+    pool: str | None = None
+    queue: str | None = None
+    execution_timeout: timedelta | None = None
+    keep: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    operation: Operation
+    inputs: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    """Steps that must have succeeded first: those of `>>`, and the checks that guard a write."""
+    follows: tuple[str, ...] = ()
+    """Steps that may touch the same path, and come first unless they are skipped."""
+    when: tuple[str, ...] = ()
+    skip_if_empty: bool = False
+    hints: Hints = field(default_factory=Hints)
+    options: Options = field(default_factory=Options)
+    origin: str = ""
+    """The file and line that wrote it."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The steps without which this one is skipped."""
+        return self.inputs + self.after
+
+    @property
+    def predecessors(self) -> tuple[str, ...]:
+        return self.needs + self.follows
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the step must run even if nothing uses its rows."""
+        match self.operation:
+            case Write() | Sink() | Check():
+                return True
+            case Task(pure=pure):
+                return not pure
+        return any(
+            function.effect == "unknown" or function.max_rejects is not None
+            for function in functions_in(self.operation)
+        )
+
+    def rewired(self, instead: Mapping[str, str]) -> "Step":
+        """The step with other predecessors in place of some."""
+
+        def moved(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(instead.get(name, name) for name in names)
+
+        return replace(
+            self, inputs=moved(self.inputs), after=moved(self.after), follows=moved(self.follows)
+        )
+
+    def error(self, cause: object) -> StepError:
+        return StepError(self.name, self.origin, str(cause))
+
+
+@dataclass(frozen=True)
+class FlowSpec:
+    id: str
+    steps: tuple[Step, ...]
+    """In written order, but each after its predecessors."""
+    objective: Objective = "elapsed"
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Step]:
+        return {step.name: step for step in self.steps}
+
+    def upstream(self, names: Iterable[str]) -> set[str]:
+        """These steps, and all that must come before them."""
+        found = set(names)
+        for step in reversed(self.steps):
+            if step.name in found:
+                found.update(step.predecessors)
+        return found
+
+    def dependents(self, names: Iterable[str]) -> set[str]:
+        """These steps, and all that cannot run without them."""
+        found = set(names)
+        for step in self.steps:
+            if not found.isdisjoint(step.needs):
+                found.add(step.name)
+        return found
+
+    def needless_without(self, names: Iterable[str]) -> set[str]:
+        """These steps, all that depend on them, and the pure ones that only those need."""
+        found = self.dependents(names)
+        users: dict[str, set[str]] = {}
+        for step in reversed(self.steps):
+            is_pure = not step.has_effect and not isinstance(step.operation, Task)
+            if is_pure and step.name in users and users[step.name] <= found:
+                found.add(step.name)
+            for name in step.needs:
+                users.setdefault(name, set()).add(step.name)
+        return found
+
+    def without(self, names: Iterable[str]) -> "FlowSpec":
+        """The flow less some steps whose rows nobody takes. What waited for one takes its place."""
+        gone: dict[str, Step] = dict.fromkeys(names, self.steps[0])
+        steps = []
+        for step in self.steps:
+            after = [name for name in step.after if name not in gone]
+            follows = [name for name in step.follows if name not in gone]
+            for name in gone.keys() & step.predecessors:
+                needed = after if name in step.needs else follows
+                needed.extend(first for first in gone[name].needs if first not in gone)
+                follows.extend(gone[name].follows)
+            if not gone.keys().isdisjoint(step.predecessors):
+                step = replace(
+                    step, after=tuple(sorted(set(after))), follows=tuple(sorted(set(follows)))
+                )
+            if step.name in gone:
+                gone[step.name] = step
+            else:
+                steps.append(step)
+        return replace(self, steps=tuple(steps))
+
+
+def in_running_order(steps: Iterable[Step]) -> tuple[Step, ...]:
+    by_name = {step.name: step for step in steps}
+    order = topological({name: step.predecessors for name, step in by_name.items()})
+    return tuple(map(by_name.__getitem__, order))

@@ -1,0 +1,292 @@
+"""What a step can do. Every text that is SQL or a path may hold Jinja."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.files import ReadOptions, WriteOptions, shown
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.paths import any_overlap
+
+JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
+Pairs = tuple[tuple[str, str], ...]
+
+# A URL may hold a token, which no stored plan may.
+_PATH = {"serialized_by": shown}
+
+
+@dataclass(frozen=True)
+class Read:
+    path: str = field(metadata=_PATH)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    conn_id: str | None = None
+    verb: Literal["read"] = "read"
+
+
+@dataclass(frozen=True)
+class Source:
+    function: Function
+    verb: Literal["source"] = "source"
+
+
+@dataclass(frozen=True)
+class Assignment:
+    column: str | None
+    """`None` for a function whose record gives a column a field."""
+    value: str | Function
+    name: str = ""
+    """What the plan calls this part of a step that derives several columns."""
+
+
+@dataclass(frozen=True)
+class Derive:
+    assignments: tuple[Assignment, ...]
+    verb: Literal["derive"] = "derive"
+
+    def __post_init__(self) -> None:
+        if not self.assignments:
+            raise FlowError("derive() needs a column, such as derive(total='price * amount').")
+
+
+@dataclass(frozen=True)
+class Filter:
+    condition: str | Function
+    lenient: bool = False
+    """Keeps the rows on which the condition raises, for an early copy of a later filter."""
+    verb: Literal["filter"] = "filter"
+
+
+@dataclass(frozen=True)
+class Rejects:
+    """The rows on which the function of the input step failed, with the reason."""
+
+    verb: Literal["rejects"] = "rejects"
+
+
+@dataclass(frozen=True)
+class Select:
+    columns: tuple[str, ...]
+    verb: Literal["select"] = "select"
+
+    def __post_init__(self) -> None:
+        if not self.columns:
+            raise FlowError("select() needs at least one column.")
+
+
+@dataclass(frozen=True)
+class Drop:
+    columns: tuple[str, ...]
+    verb: Literal["drop"] = "drop"
+
+
+@dataclass(frozen=True)
+class Rename:
+    new_from_old: Pairs
+    verb: Literal["rename"] = "rename"
+
+
+@dataclass(frozen=True)
+class Explode:
+    column: str
+    verb: Literal["explode"] = "explode"
+
+
+@dataclass(frozen=True)
+class Join:
+    on: Pairs
+    how: JoinKind = "inner"
+    suffix: str | None = None
+    verb: Literal["join"] = "join"
+
+    def __post_init__(self) -> None:
+        if self.how not in get_args(JoinKind):
+            known = suggest(str(self.how), get_args(JoinKind))
+            raise FlowError(f"There is no join of the kind how={self.how!r}.{known}")
+        if not self.on:
+            raise FlowError("join() needs at least one key in on=.")
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    by: tuple[str, ...]
+    measures: Pairs
+    verb: Literal["aggregate"] = "aggregate"
+
+    def __post_init__(self) -> None:
+        if not self.by and not self.measures:
+            raise FlowError("aggregate() needs by= or a measure, such as n='count(*)'.")
+
+
+@dataclass(frozen=True)
+class Union:
+    verb: Literal["union"] = "union"
+
+
+@dataclass(frozen=True)
+class Distinct:
+    on: tuple[str, ...] = ()
+    order_by: tuple[str, ...] = ()
+    verb: Literal["distinct"] = "distinct"
+
+    def __post_init__(self) -> None:
+        if self.order_by and not self.on:
+            raise FlowError("distinct(order_by=) picks one row for each key: give the keys in on=.")
+
+
+@dataclass(frozen=True)
+class Sort:
+    keys: tuple[str, ...]
+    verb: Literal["sort"] = "sort"
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            raise FlowError("sort() needs at least one key, such as 't desc'.")
+
+
+@dataclass(frozen=True)
+class Limit:
+    count: int | str
+    verb: Literal["limit"] = "limit"
+
+    def __post_init__(self) -> None:
+        is_count = type(self.count) is int and self.count >= 0
+        if not is_count and not (isinstance(self.count, str) and "{{" in self.count):
+            raise FlowError(f"limit() takes a count of rows or a template, not {self.count!r}.")
+
+
+@dataclass(frozen=True)
+class Apply:
+    function: Function
+    verb: Literal["apply"] = "apply"
+
+
+@dataclass(frozen=True)
+class Check:
+    condition: str | None = None
+    unique: tuple[str, ...] = ()
+    verb: Literal["check"] = "check"
+
+    def __post_init__(self) -> None:
+        if self.condition is None and not self.unique:
+            raise FlowError("check() needs a condition or unique=.")
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    tables: tuple[str, ...]
+    """What the query calls each of the step's inputs."""
+    functions: tuple[tuple[str, Function], ...] = ()
+    """The Python functions that it calls, and by which names."""
+    verb: Literal["sql"] = "sql"
+
+
+@dataclass(frozen=True)
+class Write:
+    path: str = field(metadata=_PATH)
+    options: WriteOptions = field(default_factory=WriteOptions)
+    conn_id: str | None = None
+    verb: Literal["write"] = "write"
+
+
+@dataclass(frozen=True)
+class Sink:
+    function: Function
+    parameters: tuple[str, ...]
+    """The parameter that takes each of the step's inputs."""
+    verb: Literal["sink"] = "sink"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A foreign Airflow operator, of which only the author's annotations are known."""
+
+    operator: str
+    key: str
+    """Finds the operator and its arguments within its flow. Equal keys mean equal work."""
+    pure: bool = False
+    idempotent: bool = False
+    reads: tuple[str, ...] | None = None
+    writes: tuple[str, ...] | None = None
+    uses: tuple[str, ...] = ()
+    """The tasks whose XComs it takes."""
+    verb: Literal["task"] = "task"
+
+    def feeds(self, other: "Task") -> bool:
+        """Whether the other may read what this one writes."""
+        return any_overlap(self.writes or (), other.reads or ())
+
+    def conflicts_with(self, other: "Task") -> bool:
+        both_write = any_overlap(self.writes or (), other.writes or ())
+        return both_write or self.feeds(other) or other.feeds(self)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """In plans only: the result of a step that has already run."""
+
+    verb: Literal["stored"] = "stored"
+
+
+@dataclass(frozen=True)
+class Handoff:
+    """In plans only: keeps a step's result for steps that run later or elsewhere."""
+
+    columns: Pairs | None
+    """Each column's name and slot, unless only running will show them."""
+    verb: Literal["handoff"] = "handoff"
+
+
+@dataclass(frozen=True)
+class Relabel:
+    """In plans only: gives a branch slots of its own, as branches may meet again in a join."""
+
+    verb: Literal["relabel"] = "relabel"
+
+
+@dataclass(frozen=True)
+class Raise:
+    """In plans only: the written position of a step that moved, where its errors count."""
+
+    node: str
+    verb: Literal["raise"] = "raise"
+
+
+@dataclass(frozen=True)
+class SkipIfEmpty:
+    """In plans only: skips its step, and what depends on it, when no row arrives."""
+
+    verb: Literal["skip_if_empty"] = "skip_if_empty"
+
+
+Operation = (
+    Read | Source | Derive | Filter | Rejects | Select | Drop | Rename | Explode | Join | Aggregate
+    | Union | Distinct | Sort | Limit | Apply | Check | Query | Write | Sink | Task
+    | Stored | Handoff | Relabel | Raise | SkipIfEmpty
+)  # fmt: skip
+
+
+def functions_in(operation: Operation) -> Iterator[Function]:
+    match operation:
+        case Source(function) | Apply(function) | Sink(function):
+            yield function
+        case Filter(Function() as function):
+            yield function
+        case Query(functions=functions):
+            yield from (function for _, function in functions)
+        case Derive(assignments):
+            yield from (part.value for part in assignments if isinstance(part.value, Function))
+
+
+def sql_in(operation: Operation) -> tuple[str, ...]:
+    match operation:
+        case Derive(assignments):
+            return tuple(part.value for part in assignments if isinstance(part.value, str))
+        case Filter(str() as sql) | Check(str() as sql) | Limit(str() as sql) | Query(sql):
+            return (sql,)
+        case Aggregate(measures=measures):
+            return tuple(sql for _, sql in measures)
+        case Sort(keys) | Distinct(order_by=keys):
+            return keys
+    return ()

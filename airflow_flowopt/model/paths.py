@@ -1,0 +1,50 @@
+"""Paths as an author writes them: relative, with patterns and templates."""
+
+import os
+import re
+from collections.abc import Iterable
+from itertools import product
+
+_WILD = re.compile(r"\{\{.*?\}\}|\{%.*%\}|\[.*?\]|[*?]+", re.DOTALL)
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]*://", path) is not None
+
+
+def absolute(path: str, base: str) -> str:
+    if is_url(path):
+        return path
+    if is_url(base) and not os.path.isabs(path):
+        return f"{base.rstrip('/')}/{path}"
+    return os.path.normpath(os.path.join(base, os.path.expanduser(path)))
+
+
+def may_overlap(first: str, second: str, base: str) -> bool:
+    """Whether two paths could name one file, or one a folder that holds the other."""
+    (start, end), (other_start, other_end) = _fixed_ends(first, base), _fixed_ends(second, base)
+    if end is None and other_end is None:
+        return f"{start}/".startswith(f"{other_start}/") or f"{other_start}/".startswith(
+            f"{start}/"
+        )
+    if not (start.startswith(other_start) or other_start.startswith(start)):
+        return False
+    end, other_end = (
+        (start if end is None else end),
+        (other_start if other_end is None else other_end),
+    )
+    # A name with no suffix may be a folder, which holds files of any name.
+    could_be_folder = any("." not in text.rpartition("/")[2] for text in (end, other_end))
+    return could_be_folder or end.endswith(other_end) or other_end.endswith(end)
+
+
+def any_overlap(first: Iterable[str], second: Iterable[str], base: str = "/") -> bool:
+    return any(may_overlap(one, other, base) for one, other in product(first, second))
+
+
+def _fixed_ends(path: str, base: str) -> tuple[str, str | None]:
+    """The text before the first and after the last part that varies, if any does."""
+    path = _WILD.sub("\0", path.removeprefix("file://"))
+    # A path that starts with a template may turn out to be absolute.
+    parts = (path if path.startswith("\0") else absolute(path, base)).rstrip("/").split("\0")
+    return parts[0], parts[-1] if len(parts) > 1 else None

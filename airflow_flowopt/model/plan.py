@@ -1,0 +1,99 @@
+"""What the optimizer decided, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec, Options
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.operations import Task
+
+Change = Literal["moved", "removed", "merged", "split", "introduced", "refused"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    rule: str
+    change: Change
+    step: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The steps of one Airflow task."""
+
+    task_id: str
+    steps: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+    """Tasks that must have succeeded first."""
+    follows: tuple[str, ...] = ()
+    """Tasks that come first, but may have been skipped."""
+    options: Options = field(default_factory=Options)
+    engine: str = "duckdb"
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The level of a plan that Airflow sees, which only a deploy changes."""
+
+    flow: FlowSpec
+    """The written flow, less the steps that need no task, with its tasks in their new order."""
+    segments: tuple[Segment, ...]
+    optimized: bool = True
+    disabled_rules: tuple[str, ...] = ()
+    decisions: tuple[Decision, ...] = ()
+
+    def is_foreign(self, segment: Segment) -> bool:
+        return isinstance(self.flow.by_name[segment.steps[0]].operation, Task)
+
+    def applies(self, rule: str) -> bool:
+        return self.optimized and rule not in self.disabled_rules
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when work passes from one task to another, and not when a step is edited."""
+        return digest(
+            [(s.task_id, s.needs, s.follows) for s in self.segments],
+            [sorted(s.steps) for s in self.segments] if len(self.segments) > 1 else None,
+        )
+
+
+@dataclass(frozen=True)
+class NodeEstimate:
+    rows_in: float
+    rows_out: float
+    seconds: float
+    """Of work, however many cores or concurrent calls share it."""
+    calls: float = 0.0
+    dollars: float = 0.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    seconds: float
+    """Expected time from start to finish."""
+    dollars: float
+    work: float
+    """The sum of all steps' costs."""
+    nodes: Mapping[str, NodeEstimate]
+
+
+@dataclass(frozen=True)
+class Plan:
+    shape: Shape
+    graph: Graph
+    estimate: Estimate
+    decisions: tuple[Decision, ...] = ()
+    """Those made inside segments; the shape has its own."""
+
+    @property
+    def order(self) -> tuple[str, ...]:
+        """The steps in running order."""
+        return tuple(label for segment in self.shape.segments for label in self.order_in(segment))
+
+    def order_in(self, segment: Segment) -> tuple[str, ...]:
+        steps = set(segment.steps)
+        work = (node for node in self.graph if node.step in steps and not node.is_bookkeeping)
+        return tuple(dict.fromkeys(node.label for node in work))

@@ -1,0 +1,51 @@
+"""Flows and plans as versioned JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import timedelta
+from typing import TypeVar
+
+from airflow_flowopt.model.errors import FlowError
+
+FORMAT_VERSION = 1
+Model = TypeVar("Model")
+
+
+def to_json(model: object) -> str:
+    """Takes a `FlowSpec`, a `Plan`, or any other frozen dataclass of the model."""
+    return json.dumps(document(model), separators=(",", ":"))
+
+
+def document(model: object) -> dict[str, object]:
+    return {"version": FORMAT_VERSION, "kind": type(model).__name__, "content": plain(model)}
+
+
+def from_json(kind: type[Model], text: str | bytes) -> Model:
+    from pydantic import TypeAdapter
+
+    try:
+        stored = json.loads(text)
+        if (stored["version"], stored["kind"]) != (FORMAT_VERSION, kind.__name__):
+            raise FlowError(
+                f"Expected a {kind.__name__} of format {FORMAT_VERSION}, but this is a "
+                f"{stored['kind']} of format {stored['version']}."
+            )
+        return TypeAdapter(kind).validate_python(stored["content"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise FlowError(f"This is not the JSON of a {kind.__name__}: {error}") from None
+
+
+def plain(value: object) -> object:
+    """The value as lists and dictionaries, without the fields that are at their defaults."""
+    if is_dataclass(value):
+        return {
+            field.name: field.metadata.get("serialized_by", plain)(item)
+            for field in fields(value)
+            if (item := getattr(value, field.name)) != field.default or field.name == "verb"
+        }
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return value.total_seconds() if isinstance(value, timedelta) else value

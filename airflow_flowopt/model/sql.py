@@ -1,0 +1,260 @@
+"""What can be told about SQL text without a schema.
+
+The author's SQL reaches DuckDB as written. These facts come from its tokens and err on the safe
+side, so that they hold for syntax that only DuckDB's parser knows.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.tokenizer_core import Token, TokenType
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.templates import JINJA, fill
+
+VOLATILE_FUNCTIONS = frozenset(
+    """current_connection_id current_query current_query_id current_transaction_id currval error
+    gen_random_uuid nextval pg_sleep random setseed setval sleep_ms stats uuid uuidv4 uuidv7
+    vector_type write_log""".split()  # noqa: SIM905
+)
+_ROW_MAKERS = frozenset({"unnest", "unlist", "generate_subscripts", "regexp_split_to_table"})
+_SEQUENCE_AGGREGATES = frozenset(
+    {"list", "array_agg", "string_agg", "group_concat", "listagg", "first", "last", "arbitrary"}
+)
+_SEQUENCE_WINDOWS = frozenset({"row_number", "lag", "lead", "ntile"})
+_COMMANDS = frozenset(
+    {"alter", "attach", "copy", "create", "delete", "drop", "insert", "merge", "set", "update"}
+)
+_TEXTS = (TokenType.STRING, TokenType.HEREDOC_STRING, TokenType.RAW_STRING, TokenType.BYTE_STRING)
+_OPENERS = ("(", "[", "{", "case")
+_CLOSERS = (")", "]", "}", "end")
+
+
+@dataclass(frozen=True)
+class SqlFacts:
+    mentions: tuple[str, ...]
+    """Every word that could name a column, in lower case, as often as it occurs."""
+    calls: frozenset[str]
+    """Every word that a bracket follows."""
+    tables: tuple[str, ...]
+    """The mentions that could name a table: those that no dot follows."""
+    reads_all: bool
+    """It picks columns by pattern or position."""
+    spans_rows: bool
+    """A window or subquery makes one row's value depend on others."""
+    makes_rows: bool
+    unrepeatable: bool
+    """Evaluating it again, or on stored rows, may give something else."""
+    sees_order: bool
+    pivots: bool
+    """Its columns depend on the data."""
+
+
+@lru_cache(maxsize=4096)
+def facts(sql: str) -> SqlFacts:
+    tokens = _tokens(neutral(sql))
+    words = [_word(token) for token in tokens]
+    pairs = list(pairwise([*words, ""]))
+    calls = {
+        token.text.lower() for token, (_, after) in zip(tokens, pairs, strict=True) if after == "("
+    }
+    return SqlFacts(
+        mentions=tuple(
+            token.text.lower()
+            for token, (_, after) in zip(tokens, pairs, strict=True)
+            if after != "(" and token.token_type not in _TEXTS
+        ),
+        calls=frozenset(calls),
+        tables=tuple(
+            t.text.lower() for t, (_, after) in zip(tokens, pairs, strict=True) if after != "."
+        ),
+        reads_all="columns" in calls or "#" in words or _has_star(words),
+        spans_rows="over" in words or "select" in words or ("(", "from") in pairs,
+        makes_rows=not calls.isdisjoint(_ROW_MAKERS),
+        # A collation sticks to a column inside one query, but not to a stored one.
+        unrepeatable=not calls.isdisjoint(VOLATILE_FUNCTIONS)
+        or not {"collate", "tablesample"}.isdisjoint(words)
+        or ("using", "sample") in pairs,
+        sees_order="over" in words or not calls.isdisjoint(_SEQUENCE_AGGREGATES),
+        pivots=not {"pivot", "pivot_wider"}.isdisjoint(words),
+    )
+
+
+def neutral(sql: str) -> str:
+    """The SQL with a harmless value for each template."""
+    return fill(sql, quoted=lambda _: "'1'", bare=lambda _: "(1)")
+
+
+@lru_cache(maxsize=4096)
+def parsed(statement: str) -> exp.Expr | None:
+    """sqlglot's tree of a statement, which callers must not change, if sqlglot can read it."""
+    # It warns of syntax that it passes over, which is no fault of the author's.
+    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    try:
+        tree = sqlglot.parse_one(neutral(statement), read="duckdb")
+    except (SqlglotError, RecursionError):
+        return None
+    return None if isinstance(tree, exp.Command) else tree
+
+
+def named_columns(sql: str) -> tuple[str, ...]:
+    """The columns that an expression or sort key surely reads, for when no schema says more."""
+    tree = parsed(f"SELECT 1 ORDER BY {sql}")
+    return (
+        tuple(column.parts[0].name for column in tree.find_all(exp.Column, bfs=False))
+        if tree
+        else ()
+    )
+
+
+def names_its_columns(query: str) -> bool:
+    """Whether a query plainly reads no column but those that it mentions."""
+    tree = parsed(query)
+    if tree is None or facts(query).reads_all:
+        return False
+    tables = list(tree.find_all(exp.Table))
+    whole_rows = {name.lower() for table in tables for name in (table.name, table.alias)}
+    return (
+        isinstance(tree, exp.Query)
+        and not tree.find(exp.Pivot, exp.Summarize, exp.Describe)
+        and all(isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star))
+        and all(table.name and not table.alias_column_names for table in tables)
+        and not any(join.method for join in tree.find_all(exp.Join))
+        and not any(
+            name.name.lower() in whole_rows
+            and not isinstance(name.parent, exp.Table | exp.TableAlias)
+            and name.arg_key != "table"
+            for name in tree.find_all(exp.Identifier)
+        )
+    )
+
+
+def reads_files(query: str, tables: Sequence[str]) -> bool:
+    """Whether a query may read more than its named inputs."""
+    if (tree := parsed(query)) is None:
+        return True
+    known = {name.lower() for name in (*tables, *(cte.alias for cte in tree.find_all(exp.CTE)))}
+    return any(
+        table.name.lower() not in known and not isinstance(table.this, exp.GenerateSeries)
+        for table in tree.find_all(exp.Table)
+    )
+
+
+def is_one_expression(sql: str) -> bool:
+    """Whether its brackets pair up, with no comma or semicolon outside them."""
+    return all(
+        depth > 0 or (depth == 0 and _word(token) not in (",", ";"))
+        for token, depth in _depths(_tokens(neutral(sql)), ("(", "[", "{"), (")", "]", "}"))
+    )
+
+
+def without_final_semicolon(query: str) -> str:
+    tokens = _tokens(_blanked(query))
+    return query[: tokens[-1].start] if tokens and _word(tokens[-1]) == ";" else query
+
+
+def is_one_query(sql: str) -> bool:
+    tokens = _tokens(neutral(sql))
+    is_whole = all(
+        depth >= 0 and _word(token) != ";" for token, depth in _depths(tokens, ("(",), (")",))
+    )
+    return is_whole and bool(tokens) and _word(tokens[0]) not in _COMMANDS
+
+
+def conjuncts(condition: str) -> tuple[str, ...]:
+    """The parts of `a AND b AND c`, each as written."""
+    parts, start, in_between = [], 0, False
+    for token, depth in _depths(_tokens(_blanked(condition)), _OPENERS, _CLOSERS):
+        word = _word(token)
+        if depth < 0 or (depth == 0 and word == "or"):
+            return (condition,)
+        if depth == 0 and word == "and" and not in_between:
+            parts.append(condition[start : token.start])
+            start = token.end + 1
+        elif depth == 0 and word in ("and", "between"):
+            in_between = word == "between"
+    return tuple(part.strip() for part in (*parts, condition[start:]))
+
+
+def in_sequence(sql: str, position: str) -> str:
+    """Make `list(x)`, `row_number() OVER ()` and their like follow a column of row positions.
+
+    Takes SQL whose templates are filled. Any order that the author gave comes first.
+    """
+    tokens = _tokens(sql)
+    words = [_word(token) for token in tokens] + ["", ""]
+    insertions = {}
+    if "select" in words:
+        return sql  # What a subquery aggregates are not these rows.
+    for index, word in enumerate(words[:-2]):
+        if words[index + 1] != "(" or word not in _SEQUENCE_AGGREGATES | _SEQUENCE_WINDOWS:
+            continue
+        end, inside = _bracket(tokens, index + 1)
+        if word in _SEQUENCE_WINDOWS and words[end + 1 : end + 3] == ["over", "("]:
+            end, inside = _bracket(tokens, end + 2)
+        elif word in _SEQUENCE_WINDOWS or words[end + 1] in ("over", "within"):
+            continue
+        if inside.isdisjoint({"distinct", "rows", "range", "groups", "ignore"}):
+            lead = "," if "order by" in inside else " ORDER BY"
+            insertions[tokens[end].start] = f"{lead} {position}"
+    for place in sorted(insertions, reverse=True):
+        sql = sql[:place] + insertions[place] + sql[place:]
+    return sql
+
+
+def _blanked(sql: str) -> str:
+    """Without templates, but with every token where it is in the author's text."""
+    return JINJA.sub(lambda template: "1".ljust(len(template[0])), sql)
+
+
+def _tokens(sql: str) -> list[Token]:
+    try:
+        return sqlglot.tokenize(sql, read="duckdb")
+    except SqlglotError:
+        raise FlowError(f"A quote or comment is not closed in: {sql.strip()}") from None
+
+
+def _word(token: Token) -> str:
+    """A keyword, bare name or operator in lower case; nothing for quoted text."""
+    return "" if token.token_type in (*_TEXTS, TokenType.IDENTIFIER) else token.text.lower() or "?"
+
+
+def _has_star(words: Sequence[str]) -> bool:
+    """Whether a `*` stands for columns, and not for a product or `count(*)`."""
+    padded = ["(", "(", *words, ")"]
+    return any(
+        word == "*"
+        and (
+            padded[index - 1] in (",", ".", "select", "distinct", "all")
+            or (padded[index - 1] == "(" and padded[index - 2] != "count")
+            or (padded[index - 1] == ")" and padded[index + 1] in ("from", ",", ")"))
+            or padded[index + 1] in ("exclude", "replace", "rename")
+        )
+        for index, word in enumerate(padded)
+    )
+
+
+def _depths(
+    tokens: Sequence[Token], openers: Sequence[str], closers: Sequence[str]
+) -> Iterator[tuple[Token, int]]:
+    depth = 0
+    for token in tokens:
+        depth += (_word(token) in openers) - (_word(token) in closers)
+        yield token, depth
+
+
+def _bracket(tokens: Sequence[Token], opening: int) -> tuple[int, set[str]]:
+    """Where a bracket closes, and the words directly inside it."""
+    inside: set[str] = set()
+    for index, (token, depth) in enumerate(_depths(tokens[opening:], ("(",), (")",)), opening):
+        if depth == 0:
+            return index, inside
+        if depth == 1:
+            inside.add(_word(token))
+    return len(tokens) - 1, inside

@@ -1,0 +1,27 @@
+"""The one way in which steps, nodes and tasks are put in running order."""
+
+from collections.abc import Mapping, Sequence
+
+
+class Cycle(ValueError):
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(" >> ".join(names))
+        self.names = tuple(names)
+
+
+def topological(predecessors: Mapping[str, Sequence[str]]) -> list[str]:
+    """The names as given, except that each one's predecessors are pulled ahead of it."""
+    placed: dict[str, None] = {}
+    for name in predecessors:
+        path = {name: None}
+        while path:
+            current = next(reversed(path))
+            waiting = next((first for first in predecessors[current] if first not in placed), None)
+            if waiting is None:
+                placed[path.popitem()[0]] = None
+            elif waiting in path:
+                names = list(path)
+                raise Cycle([waiting, *reversed(names[names.index(waiting) :])])
+            else:
+                path[waiting] = None
+    return list(placed)

@@ -1,0 +1,153 @@
+"""Airflow's templates, connections and file systems, as the runtime asks for them."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+from airflow.sdk import DAG, Connection
+from airflow.sdk._shared.secrets_masker import redact
+from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.log import mask_secret
+from jinja2 import Undefined
+from upath import UPath
+
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.paths import is_url
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}|\{\{).)*?)-?\}\}\s*", re.DOTALL)
+_SECRET_KEY = re.compile(r"auth|key|token|secret|pass|credential|cookie|signature", re.IGNORECASE)
+
+
+def quiet(*_: object) -> None:
+    pass
+
+
+class AirflowHost:
+    def __init__(
+        self,
+        dag: DAG,
+        context: Mapping[str, Any],
+        log: Callable[[str], None] = quiet,
+        progress: Callable[[str, int, int | None], None] = quiet,
+    ) -> None:
+        self._environment = dag.get_template_env(force_sandboxed=True)
+        self._context = dict(context)
+        if "ds" not in context:
+            self._context |= date_variables(context["dag_run"].run_after)
+        self._log, self._progress = log, progress
+
+    def text(self, template: str) -> str:
+        if "{{" not in template and "{%" not in template:
+            return template
+        with self._rendering(template):
+            return str(self._environment.from_string(template).render(self._context))
+
+    def value(self, template: str) -> object:
+        if not (whole := _ONE_EXPRESSION.fullmatch(template)):
+            return self.text(template)
+        with self._rendering(template):
+            expression = self._environment.compile_expression(whole[1], undefined_to_none=False)
+            if isinstance(value := expression(self._context), Undefined):
+                value._fail_with_undefined_error()
+            return getattr(value, "__wrapped__", value)  # Airflow makes some dates lazily.
+
+    def location(self, url: str, conn_id: str | None = None) -> UPath:
+        if conn_id is None and (not is_url(url) or url.startswith(("http://", "https://"))):
+            return UPath(url)
+        if conn_id is not None and (not is_url(url) or url.startswith(("http://", "https://"))):
+            return self._on_the_web(url, self.connection(conn_id))
+        from airflow.sdk import ObjectStoragePath
+
+        try:
+            path = ObjectStoragePath(url, conn_id=conn_id)
+            path.fs  # noqa: B018 - this is where a missing provider or connection shows
+        except Exception as error:
+            raise FlowError(f"Cannot reach '{shown(url)}': {self.redact(str(error))}") from None
+        return path  # type: ignore[return-value]
+
+    def connection(self, conn_id: str) -> Connection:
+        try:
+            connection: Connection = Connection.get(conn_id)
+        except Exception as error:
+            raise FlowError(f"Cannot get the connection '{conn_id}': {error}") from None
+        # Airflow masks neither the forms in which a password is sent, nor every kind of header.
+        extras = connection.extra_dejson.items()
+        secrets = [v for key, v in extras if isinstance(v, str) and _SECRET_KEY.search(key)]
+        if connection.password:
+            secrets += [connection.password, quote(connection.password), _basic(connection)]
+        for secret in secrets:
+            mask_secret(secret)
+            mask_secret(secret.rpartition(" ")[2])
+        return connection
+
+    def redact(self, text: str) -> str:
+        return str(redact(text))
+
+    def means_skip(self, error: Exception) -> bool:
+        return isinstance(error, AirflowSkipException)
+
+    def log(self, message: str) -> None:
+        self._log(self.redact(message))
+
+    def progress(self, step: str, done: int, total: int | None) -> None:
+        self._progress(step, done, total)
+
+    @contextmanager
+    def _rendering(self, template: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            hint = ""
+            if missing := re.search(r"has no attribute '(\w+)'", str(error)):
+                hint = suggest(missing[1], self._context["params"]) if "params" in template else ""
+            raise FlowError(f"Cannot render {shown(template)!r}: {error}.{hint}") from None
+
+    def _on_the_web(self, url: str, connection: Connection) -> UPath:
+        """As for Airflow's HTTP hook, a connection has a host, a login and headers as extras."""
+        host = connection.host or ""
+        base = host if is_url(host) else f"{connection.schema or _scheme(connection)}://{host}"
+        base += f":{connection.port}" if connection.port else ""
+        if not is_url(url):
+            if not host or connection.conn_type not in ("http", "https"):
+                raise FlowError(f"With the connection '{connection.conn_id}', give a whole URL.")
+            url = f"{base.rstrip('/')}/{url.lstrip('/')}"
+        if host and urlsplit(url).hostname != urlsplit(base).hostname:
+            raise FlowError(
+                f"The connection '{connection.conn_id}' is for {urlsplit(base).hostname}, so its "
+                f"credentials are not sent to '{shown(url)}'."
+            )
+        headers = {key: v for key, v in connection.extra_dejson.items() if isinstance(v, str)}
+        if connection.login:
+            headers["Authorization"] = f"Basic {_basic(connection)}"
+        elif connection.password:
+            headers["Authorization"] = f"Bearer {connection.password}"
+        return UPath(url, headers=headers)
+
+
+def date_variables(moment: datetime) -> dict[str, str]:
+    """Airflow's text forms of a logical date."""
+    stamp = moment.isoformat()
+    return {
+        "ds": moment.strftime("%Y-%m-%d"),
+        "ds_nodash": moment.strftime("%Y%m%d"),
+        "ts": stamp,
+        "ts_nodash": moment.strftime("%Y%m%dT%H%M%S"),
+        "ts_nodash_with_tz": stamp.replace("-", "").replace(":", ""),
+    }
+
+
+def _basic(connection: Connection) -> str:
+    return b64encode(f"{connection.login or ''}:{connection.password or ''}".encode()).decode()
+
+
+def _scheme(connection: Connection) -> str:
+    return "https" if connection.conn_type == "https" else "http"

@@ -1,0 +1,228 @@
+"""Runs a flow's tasks in this process, with no scheduler and no metadata database."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import Any
+from uuid import uuid4
+
+import pendulum
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowSkipException,
+    DownstreamTasksSkipped,
+    ParamValidationError,
+    TaskDeferred,
+)
+from airflow.sdk.execution_time import context as task_context
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
+from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.runtime.preview import refuse_bad_input
+from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.segment import Attempt, scratch_folder
+from airflow_flowopt.runtime.store import Beginning, Store, folder_name
+
+_RETURN_VALUE = "return_value"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a scheduler would decide about a run."""
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    date: datetime | None = None
+    interval: tuple[datetime, datetime] | None = None
+    run_id: str = field(default_factory=lambda: f"local_{uuid4().hex[:8]}")
+    store: str | None = None
+
+
+@dataclass(frozen=True)
+class FinishedTask:
+    xcoms: str
+
+
+class LocalRun:
+    def __init__(
+        self,
+        dag: DAG,
+        program: Program,
+        request: Request,
+        log: Callable[[str], None] = quiet,
+        progress: Callable[[str, int, int | None], None] = quiet,
+    ) -> None:
+        self.states: dict[str, str] = {}
+        self._dag, self._program, self._request = dag, program, request
+        self._log, self._progress = log, progress
+        self._xcoms: dict[str, dict[str, Any]] = {}
+        self._now = datetime.now(UTC)
+
+    def host(self, task: Any = None) -> AirflowHost:
+        return AirflowHost(self._dag, self._context(task), self._log, self._progress)
+
+    def run(self) -> None:
+        """Raises `FlowError` on the first failure, and keeps what a repeat of the run can use."""
+        shape, limits = self._program.shape, settings.limits()
+        store = Store(self.host().location(self._request.store or settings.store_url()))
+        folder = store / folder_name(f"{shape.flow.id}.local") / folder_name(self._request.run_id)
+        if beginning := folder.read(f"shape-{shape.fingerprint}.json", Beginning):
+            self._now = datetime.fromisoformat(beginning.now)
+        if len(shape.segments) > 1:
+            refuse_bad_input(self._program, limits, self.host())
+        attempt = Attempt(folder, shape.fingerprint, "local", self._now, limits)
+        try:
+            for segment in shape.segments:
+                if segment.task_id not in self.states:
+                    self.states[segment.task_id] = self._run_task(segment, attempt)
+        except BaseException:
+            if all(name.startswith("shape-") for name in folder.names()):
+                folder.remove()
+            else:
+                self._log(f"To resume, repeat the command with --run-id {self._request.run_id}")
+            raise
+        folder.remove()
+
+    def _run_task(self, segment: Segment, attempt: Attempt) -> str:
+        task = self._dag.get_task(segment.task_id).prepare_for_execution()
+        context = self._context(task)
+        try:
+            if any(self.states[name] == "skipped" for name in segment.needs):
+                raise AirflowSkipException("a task that it depends on was skipped")
+            with task_context.set_current_context(context):  # type: ignore[arg-type]
+                if isinstance(task, SegmentOperator):
+                    receipt = task.run_steps(context, attempt, self.host(task))
+                    context["ti"].xcom_push(_RETURN_VALUE, receipt)
+                else:
+                    self._run_foreign(task, segment, context, attempt.run)
+        except AirflowSkipException as reason:
+            self._log(f"task {segment.task_id}: skipped ({str(reason).rstrip('.')})")
+            return "skipped"
+        except AirflowFailException as error:
+            raise FlowError(f"Task '{segment.task_id}' failed: {error}") from None
+        return "success"
+
+    def _run_foreign(
+        self, task: Any, segment: Segment, context: dict[str, Any], folder: Store
+    ) -> None:
+        step = self._program.shape.flow.by_name[segment.steps[0]]
+        name = f"{folder_name(task.task_id)}-{digest(context['params'], context['ts'])}.json"
+        if finished := folder.read(name, FinishedTask):
+            self._xcoms[task.task_id] = json.loads(finished.xcoms)
+            self._log(f"{step.name}: done by an earlier try")
+            return
+        try:
+            task.render_template_fields(context)
+            if task._pre_execute_hook:
+                task._pre_execute_hook(context)
+            task.pre_execute(context)
+            result = task.execute(context)
+        except AirflowSkipException:
+            raise
+        except DownstreamTasksSkipped as request:
+            skipped = (each if isinstance(each, str) else each[0] for each in request.tasks)
+            self.states.update(dict.fromkeys(skipped, "skipped"))
+            return
+        except TaskDeferred:
+            raise step.error("It defers, which needs a triggerer. Pass deferrable=False.") from None
+        except Exception as error:
+            raise step.error(self.host().redact(f"{type(error).__name__}: {error}")) from None
+        context["ti"].xcom_push(_RETURN_VALUE, result)
+        if task.multiple_outputs and isinstance(result, dict):
+            self._xcoms[task.task_id].update(result)
+        self._log(f"{step.name}: done")
+        # A task whose XComs JSON cannot hold runs again when the run is repeated.
+        with suppress(TypeError), scratch_folder() as scratch:
+            folder.write(name, FinishedTask(json.dumps(self._xcoms[task.task_id])), scratch)
+
+    def _context(self, task: Any) -> dict[str, Any]:
+        request = self._request
+        date = pendulum.instance(request.date or (request.interval or [self._now])[0])
+        start, end = map(pendulum.instance, request.interval or _interval_from(self._dag, date))
+        dates = {"logical_date": date, "data_interval_start": start, "data_interval_end": end}
+        run = SimpleNamespace(
+            dag_id=self._dag.dag_id,
+            run_id=request.run_id,
+            run_after=end,
+            start_date=self._now,
+            conf=dict(request.params),
+            **dates,
+        )
+        ti = _TaskInstance(task, run, self._xcoms, self.states)
+        return {
+            **dates,
+            **date_variables(date),
+            "dag": self._dag,
+            "dag_run": run,
+            "run_id": request.run_id,
+            "task": task,
+            "ti": ti,
+            "task_instance": ti,
+            "params": self._params(task),
+            "macros": task_context.MacrosAccessor(),
+            "conn": task_context.ConnectionAccessor(),
+            "var": {
+                "json": task_context.VariableAccessor(deserialize_json=True),
+                "value": task_context.VariableAccessor(deserialize_json=False),
+            },
+            "outlet_events": task_context.OutletEventAccessors(),
+        }
+
+    def _params(self, task: Any) -> dict[str, Any]:
+        params = deepcopy((task or self._dag).params)
+        try:
+            params.update(dict(self._request.params))
+            return dict(params.validate())
+        except ParamValidationError as error:
+            raise FlowError(str(error).split("\n\n")[0]) from None
+
+
+class _TaskInstance:
+    """As much of a task instance as operators and templates commonly use."""
+
+    map_index, try_number, max_tries = -1, 1, 0
+
+    def __init__(
+        self, task: Any, run: Any, xcoms: dict[str, dict[str, Any]], states: Mapping[str, str]
+    ) -> None:
+        self.task, self.task_id = task, task and task.task_id
+        self.dag_id, self.run_id = run.dag_id, run.run_id
+        self._xcoms, self._states = xcoms, states
+
+    def xcom_push(self, key: str, value: Any, **_: Any) -> None:
+        self._xcoms.setdefault(self.task_id, {})[key] = value
+
+    def xcom_pull(
+        self, task_ids: Any = None, key: str = _RETURN_VALUE, default: Any = None, **_: Any
+    ) -> Any:
+        if task_ids is None or isinstance(task_ids, str):
+            return self._xcoms.get(task_ids or self.task_id, {}).get(key, default)
+        return [self.xcom_pull(task_id, key, default) for task_id in task_ids]
+
+    def get_task_states(self, *_: Any, **__: Any) -> Mapping[str, Mapping[str, str]]:
+        return {self.run_id: self._states}
+
+    def get_relevant_upstream_map_indexes(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+def _interval_from(dag: DAG, date: pendulum.DateTime) -> tuple[datetime, datetime]:
+    """The data interval that a backfill of this date would have."""
+    if "DataInterval" not in type(dag.timetable).__name__:
+        return date, date
+    from airflow.serialization.encoders import coerce_to_core_timetable
+    from airflow.timetables.base import TimeRestriction
+
+    timetable = coerce_to_core_timetable(dag.timetable)
+    earliest = TimeRestriction(earliest=date, latest=None, catchup=True)
+    found = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=earliest)
+    interval = found and found.data_interval
+    return (interval.start, interval.end) if interval else (date, date)

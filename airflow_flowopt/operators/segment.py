@@ -1,0 +1,145 @@
+"""The operator that runs a segment of merged steps."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException, AirflowSkipException
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.operations import Task, Write
+from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.operators import settings
+from airflow_flowopt.runtime.program import Program
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_flowopt.runtime.host import Host
+    from airflow_flowopt.runtime.segment import Attempt
+
+_PROGRESS_SECONDS = 10
+
+
+class SegmentOperator(BaseOperator):
+    """Runs some steps of a flow. `Flow.to_dag()` makes these; the engines load only in a task.
+
+    :param program: the flow's shape and functions.
+    :param segment: the steps that this task runs.
+    :param task_ids: the full Airflow id of each of the shape's tasks.
+    """
+
+    ui_color = "#d7ecf7"
+    shallow_copy_attrs = ("program", "segment", "task_ids")
+
+    def __init__(
+        self, *, program: Program, segment: Segment, task_ids: Mapping[str, str], **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.program, self.segment, self.task_ids = program, segment, task_ids
+        self._progress_logged = 0.0
+
+    def execute(self, context: Context) -> str | None:
+        from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.runtime.segment import Attempt, tidy
+        from airflow_flowopt.runtime.store import Store, folder_name
+
+        ti: Any = context["ti"]
+        run: Any = context["dag_run"]
+        self._progress_logged = time.monotonic()
+        host = AirflowHost(self.dag, context, self._log_line, self._log_progress)
+        try:
+            self._refuse_writes_into(getattr(ti, "bundle_instance", None), host)
+            flow_folder = folder_name(f"{self.dag_id}.{self.program.shape.flow.id}")
+            run_folder = folder_name(f"{run.run_id}.{ti.map_index}")
+            # The start tells a run from an earlier one of its id that was deleted.
+            started = run.start_date or run.run_after
+            attempt = Attempt(
+                Store(host.location(settings.store_url())) / flow_folder / run_folder,
+                run_clearing=digest(started.isoformat(), run.clear_number),
+                task_clearing=digest(started.isoformat(), ti.max_tries),
+                now=started,
+                limits=settings.limits(),
+            )
+            is_alone = len(self.program.shape.segments) == 1
+            try:
+                receipt = self.run_steps(context, attempt, host)
+            except AirflowSkipException:
+                attempt.run.remove("" if is_alone else folder_name(self.segment.task_id))
+                raise
+            if is_alone:
+                attempt.run.remove()
+                return None
+            tidy(self.segment, attempt)
+            return receipt
+        except FlowError as error:
+            self.log.error("%s", error)
+            raise AirflowException(str(error)) from None
+
+    def run_steps(self, context: Mapping[str, Any], attempt: Attempt, host: Host) -> str:
+        """Gives the path of the task's receipt in the store, which is all that XCom carries."""
+        from airflow_flowopt.runtime.segment import run_segment
+
+        receipts = self._receipts(context)
+        outcome = run_segment(self.program, self.segment, receipts, attempt, host)
+        if outcome.is_all_skipped:
+            raise AirflowSkipException(f"Skipped: {', '.join(outcome.skipped)}.")
+        steps = self.program.shape.flow.steps
+        for step in steps:
+            if isinstance(step.operation, Task) and set(outcome.skipped).intersection(step.needs):
+                raise FlowError(
+                    f"'{step.name}' waits for a step that was skipped while others of its task "
+                    "ran. Give the function that skips a task of its own: .options(keep=True)."
+                )
+        return outcome.receipt
+
+    def _receipts(self, context: Mapping[str, Any]) -> list[str]:
+        ti, shape = context["ti"], self.program.shape
+        ours = {s.task_id for s in shape.segments if not shape.is_foreign(s)}
+        receipts = {
+            name: ti.xcom_pull(task_ids=self.task_ids[name], map_indexes=ti.map_index)
+            for name in self.segment.needs
+            if name in ours
+        }
+        # The usual trigger rule has already seen to the states of foreign tasks.
+        unsure = [
+            self.task_ids[name]
+            for name in self.segment.needs
+            if not receipts.get(name, self.trigger_rule == "all_success")
+        ]
+        if unsure:
+            found = ti.get_task_states(self.dag_id, task_ids=unsure, run_ids=[context["run_id"]])
+            states = found.get(context["run_id"], {})
+            if any(states.get(task_id) == "skipped" for task_id in unsure):
+                raise AirflowSkipException("A task that this one depends on was skipped.")
+            for name in self.segment.needs:
+                task_id = self.task_ids[name]
+                if task_id in unsure and (name in ours or states.get(task_id) != "success"):
+                    raise FlowError(f"The task '{task_id}' has not done its work. Clear it.")
+        return list(receipts.values())
+
+    def _refuse_writes_into(self, bundle: Any, host: Host) -> None:
+        if bundle is None or not bundle.supports_versioning:
+            return
+        for step in map(self.program.shape.flow.by_name.__getitem__, self.segment.steps):
+            if isinstance(step.operation, Write) and not step.when:
+                path = absolute(host.text(step.operation.path), host.text(self.program.base))
+                if path.startswith(os.path.join(bundle.path, "")):
+                    raise step.error(
+                        f"'{step.operation.path}' is inside the versioned bundle '{bundle.name}', "
+                        "whose copies Airflow deletes. Give an absolute path, or Flow(base=...)."
+                    )
+
+    def _log_line(self, message: str) -> None:
+        self.log.info("%s", message)
+
+    def _log_progress(self, step: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._progress_logged >= _PROGRESS_SECONDS:
+            self._progress_logged = time.monotonic()
+            self._log_line(f"{step}: {done:,} of {total or done:,} inputs done")

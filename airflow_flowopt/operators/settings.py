@@ -1,0 +1,30 @@
+"""The `[flowopt]` section of Airflow's configuration."""
+
+import os
+
+from airflow.sdk import conf
+
+from airflow_flowopt.runtime.program import Limits
+
+
+def optimizes() -> bool:
+    return bool(conf.getboolean("flowopt", "optimize", fallback=True))
+
+
+def disabled_rules() -> list[str]:
+    return [name for part in _text("disabled_rules").split(",") if (name := part.strip())]
+
+
+def store_url() -> str:
+    home = os.environ.get("AIRFLOW_HOME", "~/airflow")
+    url = _text("store") or os.path.join(home, "flowopt")
+    return url if "://" in url else os.path.abspath(os.path.expanduser(url))
+
+
+def limits() -> Limits:
+    workers = conf.getint("flowopt", "workers", fallback=0) or 0
+    return Limits(max(workers, 0), _text("memory_limit"))
+
+
+def _text(option: str) -> str:
+    return str(conf.get("flowopt", option, fallback="") or "")

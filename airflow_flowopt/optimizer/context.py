@@ -1,0 +1,37 @@
+"""What a rule works with: the cost model, trials of other graphs, and a record of reasons."""
+
+from dataclasses import dataclass, field
+
+from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.plan import Change, Decision, Shape
+from airflow_flowopt.optimizer.ordering import Orderer
+
+# A trial orders the whole graph, so this many nodes in all bound the time that trials take.
+_TRIAL_NODES = 1500
+_LEAST_GAIN = 0.01
+
+
+@dataclass
+class Context:
+    shape: Shape
+    model: CostModel
+    orderer: Orderer
+    rule: str = ""
+    decisions: list[Decision] = field(default_factory=list)
+    trial_nodes: int = _TRIAL_NODES
+
+    def note(self, change: Change, step: str, reason: str) -> None:
+        decision = Decision(self.rule, change, step, reason)
+        if decision not in self.decisions:
+            self.decisions.append(decision)
+
+    def gain(self, graph: Graph, changed: Graph) -> float:
+        """The share of the cost that a change saves once both are ordered, or 0 if too little."""
+        if self.trial_nodes <= 0:
+            return 0.0
+        self.trial_nodes -= len(changed.nodes)
+        before, after = self.orderer.best_score(graph), self.orderer.best_score(changed)
+        saved = 1 - after[1] / before[1] if before[1] else 0.0
+        is_better = after < before and (saved > _LEAST_GAIN or after[0] < before[0] * 0.99)
+        return max(saved, _LEAST_GAIN) if is_better else 0.0

@@ -1,0 +1,60 @@
+"""All that there is to say of a plan, as plain data for a terminal, JSON or a page."""
+
+from dataclasses import asdict
+from typing import Any
+
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Plan, Shape
+from airflow_flowopt.model.serialization import FORMAT_VERSION
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.shaping import shape_of
+
+
+def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
+    chosen = plan(shape, catalog, cores)
+    return {
+        "version": FORMAT_VERSION,
+        "flow": written.id,
+        "objective": written.objective,
+        **_summary(chosen),
+        "choices": {},
+        "decisions": [asdict(decision) for decision in (*shape.decisions, *chosen.decisions)],
+        "written": _summary(plan(shape_of(written, optimize=False), catalog, cores)),
+    }
+
+
+def _summary(planned: Plan) -> dict[str, Any]:
+    estimate = planned.estimate
+    return {
+        "order": list(planned.order),
+        "tasks": [
+            {
+                "task_id": segment.task_id,
+                "engine": "airflow" if planned.shape.is_foreign(segment) else segment.engine,
+                "steps": list(planned.order_in(segment)),
+                "upstream": [*segment.needs, *segment.follows],
+            }
+            for segment in planned.shape.segments
+        ],
+        "estimate": {
+            "seconds": estimate.seconds,
+            "dollars": estimate.dollars,
+            "work": estimate.work,
+        },
+        "steps": {label: _step(planned, label) for label in planned.order},
+    }
+
+
+def _step(planned: Plan, label: str) -> dict[str, Any]:
+    nodes = planned.graph.work_of(label)
+    names, estimates = {node.name for node in nodes}, planned.estimate.nodes
+    inner = {name for node in nodes for name in node.inputs}
+    return {
+        "kind": nodes[0].traits.kind,
+        "rows_in": sum(estimates[n.name].rows_in for n in nodes if names.isdisjoint(n.inputs)),
+        "rows_out": sum(estimates[name].rows_out for name in sorted(names - inner)),
+        "seconds": sum(estimates[node.name].seconds for node in nodes),
+        "calls": sum(estimates[node.name].calls for node in nodes),
+        "dollars": sum(estimates[node.name].dollars for node in nodes),
+    }

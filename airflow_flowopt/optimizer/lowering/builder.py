@@ -1,0 +1,167 @@
+"""A graph under construction, and what the names of columns mean at each point of it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.flow import Hints, Step
+from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
+from airflow_flowopt.model.operations import Operation
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.sql import facts, named_columns
+from airflow_flowopt.model.traits import Traits
+
+
+@dataclass(frozen=True)
+class Table:
+    """What is known of a source, or of the stored result of a step."""
+
+    schema: Schema
+    rows: float
+    ordered: bool = True
+    distinct: Mapping[str, float] = field(default_factory=dict)
+
+
+class Catalog:
+    """What is known of the data. When a DAG is parsed, that is nothing."""
+
+    def stored(self, step: Step) -> Table | None:
+        """The result of a step that has already run."""
+        return None
+
+    def source(self, step: Step) -> Table | None:
+        return None
+
+    def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
+        """The columns that a relational node writes. Raises `FlowError` if it is invalid."""
+        return None
+
+
+@dataclass(frozen=True)
+class View:
+    """The columns that a step sees, in order."""
+
+    node: str
+    columns: Columns
+    rest: str | None = None
+    """The node that gives any further columns, if the schema is not known in full."""
+    gone: frozenset[str] = frozenset()
+    """Names, in lower case, that are surely not among the rest."""
+
+    def get(self, name: str) -> tuple[str, str] | None:
+        return next((pair for pair in self.columns if pair[0].lower() == name.lower()), None)
+
+    def with_columns(self, node: str, written: Columns) -> "View":
+        """Each written column takes the place of its namesake, or else goes last."""
+        merged = {name.lower(): (name, slot) for name, slot in (*self.columns, *written)}
+        return replace(self, node=node, columns=tuple(merged.values()))
+
+
+class Builder:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.nodes: dict[str, Node] = {}
+        self.types: dict[str, str] = {}
+        self.distinct: dict[str, float] = {}
+        # The columns that a node of unknown schema must have, since later steps read them.
+        self._implied: dict[str, dict[str, tuple[str, str]]] = {}
+
+    def graph(self) -> Graph:
+        nodes = (
+            replace(node, writes=(*node.writes, *self._implied[name].values()))
+            if name in self._implied
+            else node
+            for name, node in self.nodes.items()
+        )
+        return Graph(tuple(nodes), self.types, self.distinct)
+
+    def add(
+        self,
+        step: Step,
+        operation: Operation,
+        traits: Traits,
+        inputs: Iterable[tuple[View, Columns]] = (),
+        writes: Iterable[str] = (),
+        *,
+        label: str = "",
+        hints: Hints | None = None,
+    ) -> Node:
+        """Add a node that reads some columns of each input, and writes columns of these names."""
+        label = label or step.name
+        name = label
+        while name in self.nodes:
+            name += "'"
+        edges = tuple(inputs)
+        node = Node(
+            name,
+            label,
+            step.name,
+            operation,
+            traits,
+            inputs=tuple(view.node for view, _ in edges),
+            reads=tuple(columns for _, columns in edges),
+            writes=tuple((column, slot_of(column, name)) for column in unique(writes)),
+            hints=hints or Hints(),
+        )
+        self.nodes[name] = node
+        return node
+
+    def amend(self, node: Node, **changes: object) -> Node:
+        self.nodes[node.name] = replace(node, **changes)  # type: ignore[arg-type]
+        return self.nodes[node.name]
+
+    def typed(self, node: Node) -> Schema | None:
+        """Have the catalog check a relational node and give its columns' types."""
+        schema = None
+        if any(self.types.get(slot) == "" for slot in node.read_slots):
+            self.types.update(dict.fromkeys(slots(node.writes), ""))
+        elif node.read_slots <= self.types.keys():
+            schema = self.catalog.describe(node, self.types)
+        if schema is not None and node.writes:
+            self.declare(node, schema)
+        return schema
+
+    def declare(self, node: Node, schema: Schema) -> None:
+        self.types.update(zip(slots(node.writes), (c.type for c in schema), strict=True))
+
+    def column(self, view: View, name: str) -> tuple[str, str]:
+        if found := view.get(name):
+            return found
+        if view.rest is None or name.lower() in view.gone:
+            raise unknown_column(name, view.columns)
+        implied = self._implied.setdefault(view.rest, {})
+        return implied.setdefault(name.lower(), (name, slot_of(name, view.rest)))
+
+    def columns(self, view: View, names: Iterable[str]) -> Columns:
+        return tuple(self.column(view, name) for name in unique(names))
+
+    def known(self, view: View) -> Columns:
+        """The view's columns, with those of its rest that earlier steps have read."""
+        implied = self._implied.get(view.rest or "", {})
+        return view.columns + tuple(
+            pair for name, pair in implied.items() if name not in view.gone and not view.get(name)
+        )
+
+    def read_by(self, view: View, *texts: str) -> Columns:
+        """The columns that SQL expressions may read."""
+        if view.rest:
+            for name in (name for text in texts for name in named_columns(text)):
+                if name.lower() not in view.gone:
+                    self.column(view, name)
+        if any(facts(text).reads_all for text in texts):
+            return self.known(view)
+        mentions = {word for text in texts for word in facts(text).mentions}
+        return tuple(pair for pair in self.known(view) if pair[0].lower() in mentions)
+
+
+def unknown_column(name: str, columns: Columns) -> FlowError:
+    return FlowError(f"There is no column '{name}'.{suggest(name, (c for c, _ in columns))}")
+
+
+def unique(names: Iterable[str]) -> tuple[str, ...]:
+    seen: dict[str, str] = {}
+    for name in names:
+        if name.lower() in seen:
+            raise FlowError(f"The column '{name}' would be there twice (case does not count).")
+        seen[name.lower()] = name
+    return tuple(seen.values())

@@ -1,0 +1,92 @@
+"""Joins and unions, and the branches that lead to them."""
+
+from dataclasses import replace
+
+from airflow_flowopt.model import traits
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.graph import Columns, slots
+from airflow_flowopt.model.operations import Join, Relabel, Union
+from airflow_flowopt.optimizer.lowering.builder import Builder, View, unique
+
+_WHOLE_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"}
+
+
+def branch(builder: Builder, step: Step, view: View) -> View:
+    """The same columns in slots of their own."""
+    columns = builder.known(view)
+    node = builder.add(step, Relabel(), traits.RELABEL, [(view, columns)], dict(columns))
+    for old, new in zip(slots(columns), slots(node.writes), strict=True):
+        if old in builder.types:
+            builder.types[new] = builder.types[old]
+    return View(node.name, node.writes, view.rest and node.name, view.gone)
+
+
+def union(builder: Builder, step: Step, views: list[View]) -> View:
+    names = {name.lower(): name for view in reversed(views) for name, _ in builder.known(view)}
+    order = dict.fromkeys(name.lower() for view in views for name, _ in builder.known(view))
+    for view in views:
+        if view.rest:
+            builder.columns(view, (names[name] for name in order if name not in view.gone))
+    inputs = [(view, builder.known(view)) for view in views]
+    writes = [names[name] for name in order]
+    node = builder.add(step, Union(), traits.UNION, inputs, writes, hints=step.hints)
+    builder.typed(node)
+    return View(node.name, node.writes, node.name if any(view.rest for view in views) else None)
+
+
+def join(builder: Builder, step: Step, operation: Join, left: View, right: View) -> View:
+    left_keys = tuple(builder.column(left, name) for name, _ in operation.on)
+    right_keys = tuple(builder.column(right, name) for _, name in operation.on)
+    kind = traits.JOINS[operation.how]
+    pairs = list(zip(left_keys, right_keys, strict=True))
+    if not all(_compare_safely(builder, ours[1], theirs[1]) for ours, theirs in pairs):
+        kind = replace(kind, may_raise=True)
+    # As with USING, a key of one name on both sides is one column.
+    shared = [(ours, theirs) for ours, theirs in pairs if ours[0].lower() == theirs[0].lower()]
+    merged = [ours[0] for ours, _ in shared] if operation.how == "full" else []
+    inputs = [(left, left_keys), (right, right_keys)]
+    node = builder.add(step, operation, kind, inputs, merged, hints=step.hints)
+    builder.typed(node)
+    left = replace(left, node=node.name, columns=builder.known(left))
+    if not kind.adds_rows:
+        return left
+    if operation.suffix and (left.rest or right.rest):
+        return _unresolved(builder, node.name, left, right)
+    if operation.how == "right":
+        left = left.with_columns(node.name, tuple((ours[0], theirs[1]) for ours, theirs in shared))
+    left = left.with_columns(node.name, node.writes)
+    hidden = {theirs for _, theirs in shared}
+    others = tuple(pair for pair in builder.known(right) if pair not in hidden)
+    columns = left.columns + _without_clashes(left, others, operation.suffix)
+    unique(name for name, _ in columns)
+    if left.rest and right.rest:
+        return View(node.name, columns, node.name)
+    return replace(left if left.rest else right, node=node.name, columns=columns)
+
+
+def _without_clashes(left: View, right: Columns, suffix: str | None) -> Columns:
+    clashes = [name for name, _ in right if left.get(name)]
+    if clashes and not suffix:
+        raise FlowError(
+            f"Both sides have {', '.join(map(repr, clashes))}. Pass suffix='_right' to tell them "
+            "apart, or drop or rename them on one side."
+        )
+    return tuple((f"{name}{suffix}" if name in clashes else name, slot) for name, slot in right)
+
+
+def _unresolved(builder: Builder, name: str, left: View, right: View) -> View:
+    """Which columns get the suffix is not known yet, so the join is taken to read them all."""
+    node = builder.nodes[name]
+    reads = (node.reads[0] + left.columns, node.reads[1] + builder.known(right))
+    kind = replace(node.traits, fixed="has a suffix, and the columns that clash are not known yet")
+    builder.amend(node, reads=reads, traits=kind, writes=())
+    return View(name, (), name)
+
+
+def _compare_safely(builder: Builder, first: str, second: str) -> bool:
+    """Whether comparing two keys needs no cast that could fail."""
+    if first not in builder.types or second not in builder.types:
+        return True  # This plan is only shown: the one that runs is made with the types.
+    types = {builder.types[first], builder.types[second]}
+    return "" not in types and (len(types) == 1 or types <= _WHOLE_NUMBERS)

@@ -1,0 +1,116 @@
+"""Orders a whole graph, one chain at a time.
+
+A join lies on a chain through each input that it treats row by row. Ordering each of those in
+turn moves steps into and out of both of its branches, and changes the order of joins.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import inf
+
+from airflow_flowopt.costs import objectives, priors
+from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.model.graph import Graph, rewired, with_input
+from airflow_flowopt.model.plan import NodeEstimate, Shape
+from airflow_flowopt.optimizer.precedence import Chain, Link, chains, precedence
+from airflow_flowopt.optimizer.sequencing import Job, best_order
+
+Score = tuple[float, float]
+
+# Chains overlap at joins. This many links in all, for each node, are enough to settle.
+_LINKS_PER_NODE = 8
+_ROUNDING = 1e-9
+
+
+class Orderer:
+    def __init__(self, shape: Shape, model: CostModel, enabled: bool = True) -> None:
+        self._shape, self._model, self._enabled = shape, model, enabled
+        self.goal = "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
+        self._orders: dict[tuple[tuple[Job, ...], float], list[int]] = {}
+        self._graphs: dict[int, tuple[Graph, Graph]] = {}
+
+    def score(self, graph: Graph) -> Score:
+        return objectives.score(self._shape, graph, self._model)
+
+    def best_score(self, graph: Graph) -> Score:
+        return self.score(self.ordered(graph))
+
+    def ordered(self, graph: Graph) -> Graph:
+        if id(graph) not in self._graphs:
+            self._graphs[id(graph)] = graph, self._search(graph) if self._enabled else graph
+        return self._graphs[id(graph)][1]
+
+    def jobs(self, graph: Graph, chain: Chain) -> tuple[tuple[Job, ...], float]:
+        """A chain as a problem of sequencing, and the rows that enter it."""
+        estimates = self._model.estimates(graph)
+        jobs = tuple(
+            self._job(link, after, estimates)
+            for link, after in zip(chain, precedence(graph, chain), strict=True)
+        )
+        return jobs, _rounded(estimates[chain[0].node.inputs[chain[0].side]].rows_out)
+
+    def _search(self, graph: Graph) -> Graph:
+        score, settled = self.score(graph), set()
+        budget = _LINKS_PER_NODE * len(graph.nodes) + 100
+        while budget > 0:
+            open_chains = (c for c in chains(graph) if len(c) > 1 and _identity(c) not in settled)
+            if (chain := next(open_chains, None)) is None:
+                break
+            budget -= len(chain)
+            settled.add(_identity(chain))
+            before = graph
+            for order in self._candidates(before, chain):
+                candidate = reordered(before, chain, order)
+                if _is_better(found := self.score(candidate), score):
+                    graph, score = candidate, found
+                    settled.add(_identity([chain[index] for index in order]))
+        return graph
+
+    def _candidates(self, graph: Graph, chain: Chain) -> list[list[int]]:
+        jobs, rows = self.jobs(graph, chain)
+        problems = [jobs]
+        # Where caps make orders tie, the one that carries fewer rows is still the cheaper.
+        most_rows = max(estimate.rows_in for estimate in self._model.estimates(graph).values())
+        if any(job.cap < most_rows for job in jobs):
+            problems.append(tuple(replace(job, cap=inf) for job in jobs))
+        for problem in problems:
+            if (problem, rows) not in self._orders:
+                self._orders[problem, rows] = best_order(problem, rows, self.goal)
+        orders = (self._orders[problem, rows] for problem in problems)
+        return [order for order in orders if order != sorted(order)]
+
+    def _job(self, link: Link, after: frozenset[int], estimates: Mapping[str, NodeEstimate]) -> Job:
+        node = link.node
+        # A join's hinted cost is for each row of its left input.
+        seconds = 0.0 if link.side and node.hints.cost is not None else priors.cost(node)
+        price = node.function.price if node.function else 0.0
+        cost = objectives.weight(node, seconds, price, self._model, self._shape.flow.objective)
+        rows_in = estimates[node.inputs[link.side]].rows_out
+        selectivity = estimates[node.name].rows_out / rows_in
+        return Job(cost, _rounded(selectivity), after, _rounded(self._model.most_calls(node)))
+
+
+def reordered(graph: Graph, chain: Chain, order: Sequence[int]) -> Graph:
+    previous = chain[0].node.inputs[chain[0].side]
+    in_place_of = {}
+    for old, index in zip(chain, order, strict=True):
+        link = chain[index]
+        in_place_of[old.node.name] = with_input(link.node, link.side, previous)
+        previous = link.node.name
+    end = {chain[-1].node.name: previous}
+    return graph.with_nodes(in_place_of.get(node.name) or rewired(node, end) for node in graph)
+
+
+def _identity(chain: Sequence[Link]) -> tuple[object, ...]:
+    return tuple((link.node.name, link.side, link.other_inputs) for link in chain)
+
+
+def _is_better(found: Score, best: Score) -> bool:
+    if abs(found[0] - best[0]) > _ROUNDING * best[0]:
+        return found[0] < best[0]
+    return found[1] < best[1] * (1 - _ROUNDING)
+
+
+def _rounded(number: float) -> float:
+    """So that equal problems, reached by other products, are seen to be equal."""
+    return float(f"{number:.12g}")

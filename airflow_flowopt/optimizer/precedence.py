@@ -1,0 +1,171 @@
+"""Which neighbours in a chain may change places, judged by their traits and slots alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from airflow_flowopt.model.graph import Graph, Node, column_of, slots
+from airflow_flowopt.model.schema import has_loose_equality
+
+
+@dataclass(frozen=True)
+class Link:
+    """A node in a chain, to which a join is a step on one input with the other one fixed."""
+
+    node: Node
+    side: int = 0
+
+    @property
+    def is_movable(self) -> bool:
+        traits = self.node.traits
+        return not traits.fixed and (len(self.node.inputs) == 1 or self.side in traits.row_wise)
+
+    @property
+    def is_row_wise(self) -> bool:
+        return self.side in self.node.traits.row_wise
+
+    @property
+    def is_plain(self) -> bool:
+        """Two plain links change places freely, unless one reads what the other writes."""
+        traits, function = self.node.traits, self.node.function
+        return (
+            self.is_row_wise
+            and not traits.external
+            and not traits.prerequisites
+            and not (traits.adds_rows and traits.keeps_order)
+            and not (traits.may_raise and len(self.node.inputs) > 1)
+            and not (function and function.after)
+        )
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return slots(self.node.reads[self.side])
+
+    @property
+    def other_inputs(self) -> tuple[str, ...]:
+        return self.node.inputs[: self.side] + self.node.inputs[self.side + 1 :]
+
+    def gives(self, graph: Graph) -> frozenset[str]:
+        """The slots that the chain has only after this link."""
+        return self.node.written_slots.union(*(graph.provides[name] for name in self.other_inputs))
+
+
+Chain = tuple[Link, ...]
+
+
+def chains(graph: Graph) -> Iterator[Chain]:
+    """Every longest run of movable links in which each but the last feeds only the next."""
+    for head in graph:
+        edges = graph.consumers[head.name]
+        if len(edges) == 1 and any(Link(head, side).is_movable for side in range(len(head.inputs))):
+            continue
+        for node, side in edges:
+            if chain := chain_from(graph, Link(node, side)):
+                yield chain
+
+
+def chain_from(graph: Graph, link: Link) -> Chain:
+    links = []
+    while link.is_movable:
+        links.append(link)
+        if len(edges := graph.consumers[link.node.name]) != 1:
+            break
+        link = Link(*edges[0])
+    return tuple(links)
+
+
+def row_by_row_above(graph: Graph, node: Node) -> Iterator[Node]:
+    """The nodes that each of a node's rows has come through, with the values that it had there."""
+    stack = [graph[node.inputs[0]]]
+    while stack:
+        yield (above := stack.pop())
+        if above.traits.passes_columns:
+            sides = above.traits.row_wise if len(above.inputs) > 1 else (0,)
+            stack.extend(graph[above.inputs[side]] for side in sides)
+
+
+def precedence(graph: Graph, chain: Chain) -> list[frozenset[int]]:
+    """For each link, the earlier links that it may not run ahead of."""
+    givers: dict[str, int] = {}
+    particular: list[int] = []
+    found = []
+    for index, link in enumerate(chain):
+        before = {givers[slot] for slot in link.reads if slot in givers}
+        candidates = particular if link.is_plain else range(index)
+        before.update(i for i in candidates if _trait_obstacle(graph, link, chain[i]))
+        found.append(frozenset(before))
+        givers.update(dict.fromkeys(link.gives(graph), index))
+        if not link.is_plain:
+            particular.append(index)
+    return found
+
+
+def obstacle(graph: Graph, later: Link, earlier: Link) -> str | None:
+    """Why one link may not run ahead of an earlier one, if it may not."""
+    name = f"'{earlier.node.label}'"
+    if later.node.traits.fixed:
+        return f"it {later.node.traits.fixed}"
+    if earlier.node.traits.fixed:
+        return f"{name} {earlier.node.traits.fixed}"
+    if needed := sorted(earlier.gives(graph).intersection(later.reads)):
+        column = column_of(needed[0])
+        return f"it reads '{column}', which {name} gives"
+    for link in (later, earlier):
+        if not link.is_movable:
+            return f"'{link.node.label}' is a {link.node.traits.kind}, which needs all of that side"
+    return _trait_obstacle(graph, later, earlier)
+
+
+def _trait_obstacle(graph: Graph, later: Link, earlier: Link) -> str | None:
+    ours, theirs = later.node.traits, earlier.node.traits
+    name = f"'{earlier.node.label}'"
+    if ours.kind == "reshape" or theirs.kind == "reshape":
+        return _pin(graph, later, earlier)
+    if ours.external:
+        return "it is external, and must see no row that the written flow keeps from it"
+    if pin := _pin(graph, later, earlier):
+        return pin
+    if ours.may_raise and len(later.node.inputs) > 1 and theirs.drops_rows:
+        return f"its keys differ in type, and the cast could fail on a row that {name} drops"
+    if theirs.external:
+        spares = not ours.adds_rows and (later.is_row_wise or ours.kind == "limit")
+        return None if spares else f"it could change the calls of {name}, which is external"
+    if earlier.is_row_wise and theirs.keeps_count:
+        return None if ours.passes_columns else f"it does not hand on the rows of {name}"
+    if not later.is_row_wise:
+        return f"it is a {ours.kind}, which depends on all the rows that {name} gives"
+    if earlier.is_row_wise:
+        both_multiply = all(t.adds_rows and t.keeps_order for t in (ours, theirs))
+        return f"changing places with {name} would reorder the rows" if both_multiply else None
+    if not ours.keeps_order and (theirs.sees_order or theirs.sets_order or theirs.keeps_order):
+        return f"it would lose the order of rows that {name} depends on"
+    if theirs.kind == "sort":
+        return None
+    if theirs.per_key and earlier.node.keys and not ours.adds_rows:
+        return _beyond_keys(graph, later, earlier)
+    return f"{name} is a {theirs.kind}, whose result depends on which rows it sees"
+
+
+def _beyond_keys(graph: Graph, later: Link, grouping: Link) -> str | None:
+    """What reads keys alone treats every row of a group alike, so it may go ahead of grouping."""
+    name = f"'{grouping.node.label}'"
+    for slot in sorted(graph.provides[grouping.node.inputs[0]].intersection(later.reads)):
+        if slot not in grouping.node.keys:
+            return f"it reads '{column_of(slot)}', which is not a key of {name}"
+        kind = graph.types.get(slot, "any")
+        if not kind or has_loose_equality(kind):
+            return f"it could tell apart values of '{column_of(slot)}' that {name} takes as equal"
+    return None
+
+
+def _pin(graph: Graph, later: Link, earlier: Link) -> str | None:
+    function, prerequisites = later.node.function, later.node.traits.prerequisites
+    pinned = function.after if function else ()
+    if not pinned and not prerequisites:
+        return None
+    brought = (name for other in earlier.other_inputs for name in sorted(graph.ancestors[other]))
+    for node in (earlier.node, *map(graph.__getitem__, brought)):
+        if not {node.label, node.step, node.function and node.function.name}.isdisjoint(pinned):
+            return f"it is pinned by after=['{node.label}']"
+        if not set(prerequisites).isdisjoint(node.traits.kinds):
+            return f"'{node.label}' is a prerequisite of its kind, {later.node.traits.kind}"
+    return None

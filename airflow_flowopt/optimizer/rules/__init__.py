@@ -1,0 +1,28 @@
+"""The rewrites inside a segment, in the order in which they are tried."""
+
+from collections.abc import Callable
+
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.optimizer.context import Context
+from airflow_flowopt.optimizer.rules.absorb_repeats import absorb_repeats
+from airflow_flowopt.optimizer.rules.commute_tests import commute_tests
+from airflow_flowopt.optimizer.rules.distribute_over_forks import distribute_over_forks
+from airflow_flowopt.optimizer.rules.distribute_over_unions import distribute_over_unions
+from airflow_flowopt.optimizer.rules.imply_filters import imply_filters
+from airflow_flowopt.optimizer.rules.order_steps import order_steps
+from airflow_flowopt.optimizer.rules.reduce_by_semi_joins import reduce_by_semi_joins
+from airflow_flowopt.optimizer.rules.remove_unused import remove_unused
+
+Rule = Callable[[Graph, Context], Graph]
+
+# Those before `order_steps` only make room for it: each keeps a change if ordering then gains.
+RULES: tuple[Rule, ...] = (
+    absorb_repeats,
+    commute_tests,
+    remove_unused,
+    distribute_over_unions,
+    distribute_over_forks,
+    imply_filters,
+    reduce_by_semi_joins,
+    order_steps,
+)

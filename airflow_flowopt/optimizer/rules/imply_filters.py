@@ -1,0 +1,99 @@
+"""Drops early the rows that every branch of a fork, or a later task, is going to drop.
+
+The author's filters stay where they are. The early copy keeps any row on which it fails.
+"""
+
+import re
+from dataclasses import replace
+
+from airflow_flowopt.model import traits
+from airflow_flowopt.model.flow import Hints
+from airflow_flowopt.model.graph import Columns, Graph, Node, slots
+from airflow_flowopt.model.operations import Filter
+from airflow_flowopt.model.templates import JINJA
+from airflow_flowopt.optimizer.context import Context
+from airflow_flowopt.optimizer.precedence import Link, chain_from, precedence
+
+_LENIENT = traits.FILTER.refine("implied filter", may_raise=False)
+# Any other template, such as an XCom, could render differently in an earlier task.
+_SAME_IN_EVERY_TASK = re.compile(r"\{\{\s*(params\.\w+|ds|ds_nodash|ts|data_interval_\w+)\s*\}\}")
+
+
+def imply_filters(graph: Graph, context: Context) -> Graph:
+    for name in [node.name for node in reversed(graph.nodes)]:
+        node, edges = graph[name], graph.consumers[name]
+        hands_off = node.traits.kind == "hand-off"
+        if (len(edges) < 2 and not hands_off) or not edges:
+            continue
+        if not any(graph[above].is_costly for above in graph.ancestors[name]):
+            continue
+        branches = [_filters_on(graph, name, Link(*edge)) for edge in edges]
+        if not all(branches) or (implied := _either(graph, node, branches, context)) is None:
+            continue
+        if hands_off:
+            implied = replace(implied, inputs=node.inputs)
+        kept = implied.hints.selectivity or 1.0
+        originals = (graph[tests[0].name] for tests in branches)
+        changed = graph.with_changed(
+            *(replace(o, prefiltered=o.prefiltered * kept) for o in originals)
+        )
+        changed = changed.with_inserted(implied)
+        if gain := context.gain(graph, changed):
+            graph = changed
+            labels = dict.fromkeys(repr(test.label) for tests in branches for test in tests)
+            reason = f"drops early what {' and '.join(labels)} would drop, which saves {gain:.0%}"
+            context.note("introduced", implied.label, reason)
+    return graph
+
+
+def _filters_on(graph: Graph, source: str, link: Link) -> list[Node]:
+    """The SQL filters that could be the first steps of a branch, reading the source's slots."""
+    back: dict[str, str] = {}
+    if link.node.traits.kind == "relabel":
+        back = dict(zip(slots(link.node.writes), slots(link.node.reads[0]), strict=True))
+        if len(edges := graph.consumers[link.node.name]) != 1:
+            return []
+        link = Link(*edges[0])
+    chain = chain_from(graph, link)
+    return [
+        member.node.renamed(member.node.name, back)
+        for member, before in zip(chain, precedence(graph, chain), strict=True)
+        if not before
+        and member.is_row_wise
+        and isinstance(member.node.operation, Filter)
+        and all(map(_SAME_IN_EVERY_TASK.fullmatch, JINJA.findall(_condition(member.node))))
+    ]
+
+
+def _either(graph: Graph, node: Node, branches: list[list[Node]], context: Context) -> Node | None:
+    reads: Columns = tuple(
+        dict.fromkeys(c for tests in branches for t in tests for c in t.reads[0])
+    )
+    if len({name.lower() for name, _ in reads}) < len(reads):
+        return None  # The branches mean different columns by one name.
+    estimates = context.model.estimates(graph)
+    dropped = 1.0
+    for tests in branches:
+        kept = 1.0
+        for test in tests:
+            kept *= estimates[test.name].rows_out / estimates[test.name].rows_in
+        dropped *= 1 - min(kept, 1.0)
+    condition = " OR ".join(
+        "(" + " AND ".join(f"({_condition(test)}\n)" for test in tests) + ")" for tests in branches
+    )
+    label = f"early_{branches[0][0].label}"
+    return Node(
+        f"{label}<{node.name}",
+        label,
+        node.step,
+        Filter(condition, lenient=True),
+        _LENIENT,
+        inputs=(node.name,),
+        reads=(reads,),
+        hints=Hints(selectivity=1 - dropped),
+    )
+
+
+def _condition(node: Node) -> str:
+    assert isinstance(node.operation, Filter)
+    return str(node.operation.condition)

@@ -1,0 +1,137 @@
+"""Merges steps into as few Airflow tasks as their settings and conditions allow."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from airflow_flowopt.model.flow import FlowSpec, Options, Step
+from airflow_flowopt.model.operations import Rejects, Task
+from airflow_flowopt.model.plan import Decision, Segment
+from airflow_flowopt.model.topology import topological
+
+_LONGEST_TASK_ID = 200
+
+
+@dataclass(eq=False)
+class _Group:
+    kind: tuple[Options, frozenset[str], str]
+    """Its settings, the steps that could skip it, and the step that has it to itself, if any."""
+    steps: list[Step] = field(default_factory=list)
+    before: set["_Group"] = field(default_factory=set)
+    """The groups that wait for it."""
+
+    def leads_to(self, other: "_Group") -> bool:
+        seen, stack = set(), list(self.before)
+        while stack:
+            if (group := stack.pop()) is other:
+                return True
+            if group not in seen:
+                seen.add(group)
+                stack.extend(group.before)
+        return False
+
+
+def one_task_a_step(flow: FlowSpec) -> tuple[Segment, ...]:
+    return _segments(flow, list(_units(flow).values()))
+
+
+def merge_steps(flow: FlowSpec, decisions: list[Decision]) -> tuple[Segment, ...]:
+    successors: dict[str, list[str]] = {step.name: [] for step in flow.steps}
+    for step in flow.steps:
+        for name in step.predecessors:
+            successors[name].append(step.name)
+    conditions = _conditions(flow)
+    groups: list[_Group] = []
+    group_of: dict[str, _Group] = {}
+    # Last first, so that a source joins the task that uses it, and is not handed to it.
+    for unit in reversed(_units(flow).values()):
+        step = unit[0]
+        alone = step.options.keep or isinstance(step.operation, Task)
+        kind = (step.options, conditions[step.name], step.name if alone else "")
+        waiting = [group_of[n] for s in unit for n in successors[s.name] if n in group_of]
+        fits = (
+            group
+            for group in (*waiting, *groups)
+            if group.kind == kind and not any(other.leads_to(group) for other in waiting)
+        )
+        if (group := next(fits, None)) is None:
+            groups.append(group := _Group(kind))
+            if waiting:
+                decisions.append(_split(step, group, waiting[0]))
+        group.steps.extend(unit)
+        group.before.update(other for other in waiting if other is not group)
+        group_of.update((member.name, group) for member in unit)
+    segments = _segments(flow, [group.steps for group in groups])
+    for segment in segments:
+        if len(segment.steps) > 1:
+            reason = (
+                f"{len(segment.steps)} steps run in this one task, with no hand-off between tasks"
+            )
+            decisions.append(Decision("merge_steps", "merged", segment.task_id, reason))
+    return segments
+
+
+def _units(flow: FlowSpec) -> dict[str, list[Step]]:
+    """Each step, with its rejects: they are a second result of the same work."""
+    units: dict[str, list[Step]] = {}
+    for step in flow.steps:
+        owner = step.inputs[0] if isinstance(step.operation, Rejects) else step.name
+        units.setdefault(owner, []).append(step)
+    return units
+
+
+def _conditions(flow: FlowSpec) -> dict[str, frozenset[str]]:
+    """For each step, the steps that could skip it. Airflow can show only a whole task skipped."""
+    found: dict[str, frozenset[str]] = {}
+    for step in flow.steps:
+        may_skip = step.when or step.skip_if_empty or isinstance(step.operation, Task)
+        own = frozenset([step.name] if may_skip else [])
+        found[step.name] = own.union(*(found[name] for name in step.needs))
+    # A pure step is needed only when one of its users runs.
+    shared: dict[str, frozenset[str]] = {}
+    for step in reversed(flow.steps):
+        if not step.has_effect and not isinstance(step.operation, Task):
+            found[step.name] |= shared.get(step.name, frozenset())
+        for name in step.needs:
+            shared[name] = shared.get(name, found[step.name]) & found[step.name]
+    return found
+
+
+def _split(step: Step, group: _Group, other: _Group) -> Decision:
+    neighbour = other.steps[-1]
+    if alone := next(
+        (s for s in (step, neighbour) if s.name in (group.kind[2], other.kind[2])), None
+    ):
+        cause = "has keep=True" if alone.options.keep else "is an Airflow operator"
+        cause = f"'{alone.name}' {cause}"
+    elif group.kind[0] != other.kind[0]:
+        cause = "their Airflow settings differ"
+    elif group.kind[1] != other.kind[1]:
+        cause = "one may be skipped without the other"
+    else:
+        cause = "another task must run between them"
+    reason = f"is not in one task with '{neighbour.name}': {cause}"
+    return Decision("merge_steps", "refused", step.name, reason)
+
+
+def _segments(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment, ...]:
+    place = {step.name: index for index, step in enumerate(flow.steps)}
+    members = [sorted(group, key=lambda step: place[step.name]) for group in groups]
+    members.sort(key=lambda steps: place[steps[-1].name])
+    by_id: dict[str, list[Step]] = {}
+    for steps in members:
+        last = next(step for step in reversed(steps) if not isinstance(step.operation, Rejects))
+        task_id = re.sub(r"[^\w.-]+|\.{2,}", "_", last.name)[:_LONGEST_TASK_ID]
+        while task_id in by_id:
+            task_id += "_"
+        by_id[task_id] = steps
+    task_of = {step.name: task_id for task_id, steps in by_id.items() for step in steps}
+    segments = {}
+    for task_id, steps in by_id.items():
+        needs = {task_of[name] for step in steps for name in step.needs} - {task_id}
+        follows = {task_of[name] for step in steps for name in step.follows} - needs - {task_id}
+        names = tuple(step.name for step in steps)
+        edges = tuple(sorted(needs)), tuple(sorted(follows))
+        segments[task_id] = Segment(task_id, names, *edges, options=steps[0].options)
+    order = topological({name: s.needs + s.follows for name, s in segments.items()})
+    return tuple(segments[name] for name in order)

@@ -1,0 +1,46 @@
+"""Removes the pure steps from which no path leads to an output or an effect."""
+
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.plan import Decision
+
+
+def remove_dead_steps(flow: FlowSpec, decisions: list[Decision]) -> FlowSpec:
+    if not any(step.has_effect for step in flow.steps):
+        return flow  # Its author surely meant it to do something.
+    needed: set[str] = set()
+    later_than: dict[str, list[Step]] = {step.name: [] for step in flow.steps}
+    dead = []
+    for step in reversed(flow.steps):
+        later = later_than[step.name]
+        is_task = isinstance(step.operation, Task)
+        is_used = _is_used(step, later) if is_task else step.name in needed
+        if step.has_effect or step.options.keep or is_used:
+            needed.update(step.needs)
+            later = [step, *later]
+        else:
+            dead.append(step.name)
+            reason = "it is pure, and what it gives reaches no output"
+            decisions.append(Decision("remove_dead_steps", "removed", step.name, reason))
+        if is_task and step.name in dead and later:
+            needed.update(step.needs)
+        for name in step.predecessors:
+            if isinstance(flow.by_name[name].operation, Task):
+                later_than[name] = list({s.name: s for s in later_than[name] + later}.values())
+    return flow.without(dead)
+
+
+def _is_used(step: Step, later: list[Step]) -> bool:
+    """Whether any later step may notice a pure task. One that does not say what it reads may."""
+    task = step.operation
+    assert isinstance(task, Task)
+    # A task that drops rows, or may be skipped, matters to all that follow it.
+    shows_anyway = not task.writes or step.when or step.hints.selectivity not in (None, 1)
+    return any(
+        shows_anyway
+        or not isinstance(other := reader.operation, Task)
+        or other.reads is None
+        or step.name in other.uses
+        or task.feeds(other)
+        for reader in later
+    )

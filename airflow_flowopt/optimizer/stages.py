@@ -1,0 +1,61 @@
+"""Cuts a segment where a step must finish before the rest can be planned or may start."""
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.model.sql import facts
+
+
+def stages(flow: FlowSpec, segment: Segment) -> list[tuple[str, ...]]:
+    pending = [flow.by_name[name] for name in segment.steps]
+    found = []
+    while pending:
+        end = _first_end(flow, pending)
+        members = _up_to(flow, pending, end) if end else {step.name for step in pending}
+        found.append(tuple(step.name for step in pending if step.name in members))
+        pending = [step for step in pending if step.name not in members]
+    return found
+
+
+def _first_end(flow: FlowSpec, pending: list[Step]) -> Step | None:
+    awaited = {
+        name
+        for step in pending
+        for name in step.after + step.follows
+        if not _holds_within_a_stage(flow.by_name[name], step)
+    }
+    consumed = {name for step in pending for name in step.inputs}
+    has_query = any(isinstance(step.operation, op.Query) for step in flow.steps)
+    for step in pending:
+        if step.name in awaited or (step.name in consumed and _reveals_schema(step, has_query)):
+            return step
+    return None
+
+
+def _holds_within_a_stage(first: Step, second: Step) -> bool:
+    """A stage runs its checks in order, and publishes its writes, in order, at its end."""
+    if isinstance(second.operation, op.Write):
+        return isinstance(first.operation, op.Check | op.Read | op.Write | op.Query)
+    return isinstance(second.operation, op.Sink) and isinstance(first.operation, op.Check)
+
+
+def _reveals_schema(step: Step, types_matter: bool) -> bool:
+    match step.operation:
+        case op.Apply():
+            return True
+        case op.Source(function):
+            return not function.outputs
+        case op.Query(sql):
+            return facts(sql).pivots
+    # Only a query needs the types of its inputs to know the names of its columns.
+    untyped = (not column.type for f in op.functions_in(step.operation) for column in f.outputs)
+    return types_matter and any(untyped)
+
+
+def _up_to(flow: FlowSpec, pending: list[Step], end: Step) -> set[str]:
+    """The end with what it needs, and the effects written before it, though writes can wait."""
+    earlier = pending[: pending.index(end)]
+    effects = [s.name for s in earlier if s.has_effect and not isinstance(s.operation, op.Write)]
+    members = flow.upstream([end.name, *effects])
+    rejects = (s for s in pending if isinstance(s.operation, op.Rejects))
+    return members | {step.name for step in rejects if step.inputs[0] in members}

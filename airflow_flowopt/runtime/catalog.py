@@ -1,0 +1,101 @@
+"""What a run knows of its data: sources' real schemas, and the results of finished steps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.engines.duckdb.binding import bind
+from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.engines.duckdb.reading import Scan, scan
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.templates import fill
+from airflow_flowopt.optimizer.lowering import Catalog, Table
+from airflow_flowopt.runtime.files import fetch, find, stamp
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.store import HandedTable
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+_SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class OpenSource:
+    scan: Scan
+    files: list[UPath]
+    stamp: str
+    distinct: Mapping[str, float]
+
+
+class DataCatalog(Catalog):
+    def __init__(self, program: Program, session: Session, host: Host) -> None:
+        self.tables: dict[str, HandedTable] = {}
+        self.sources: dict[str, OpenSource] = {}
+        self.here: Collection[str] = ()
+        """The steps whose templates can be rendered by now."""
+        self.readable: Collection[str] = ()
+        """The reads that wait for nothing."""
+        self._program, self._session, self._host = program, session, host
+        # A template such as `{{ macros.uuid.uuid4() }}` has one value for planning and running.
+        self.text, self.value = cache(host.text), cache(host.value)
+        functions = [f for s in program.shape.flow.steps for f in op.functions_in(s.operation)]
+        pure = [function for function in functions if function.effect == "pure"]
+        # How often inputs repeat matters only where functions compete for a place.
+        competing = pure if len(functions) > 1 and program.shape.optimized else []
+        self._arguments = {a.column.lower() for function in competing for a in function.arguments}
+
+    def fill(self, sql: str) -> str:
+        return fill(sql, lambda text: literal(self.text(text)), lambda t: literal(self.value(t)))
+
+    def location(self, file: op.Read | op.Write) -> UPath:
+        path = self.text(file.path)
+        if not path.strip():
+            raise FlowError(f"The path {file.path!r} comes out empty.")
+        # A connection's host says where a path without one leads.
+        url = path if file.conn_id else absolute(path, self.text(self._program.base))
+        return self._host.location(url, file.conn_id)
+
+    def stored(self, step: Step) -> Table | None:
+        table = self.tables.get(step.name)
+        return Table(table.schema, table.saved.rows, table.ordered) if table else None
+
+    def source(self, step: Step) -> Table | None:
+        if step.name not in self.readable or not isinstance(read := step.operation, op.Read):
+            return None
+        files = find(self.location(read))
+        version, known = stamp(files), self.sources.get(step.name)
+        if known is None or known.stamp != version:
+            scratch = self._session.scratch
+            found = scan(self._session.connection, fetch(files, scratch), read.options, scratch)
+            known = OpenSource(found, files, version, self._distinct(found))
+            self.sources[step.name] = known
+        return Table(known.scan.schema, known.scan.rows, distinct=known.distinct)
+
+    def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
+        return bind(self._session, node, types, self.fill) if node.step in self.here else None
+
+    def _distinct(self, source: Scan) -> Mapping[str, float]:
+        """From the first rows: new values are taken to go on coming as they did lately."""
+        names = [column.name for column in source.schema if column.name.lower() in self._arguments]
+        if not names or not source.rows:
+            return {}
+        sample = min(source.rows, _SAMPLE_ROWS)
+        counted = (f"count(DISTINCT hash({identifier(name)}))" for name in names)
+        counts = ", ".join(f'{count}, {count} FILTER ("#" * 2 <= {sample})' for count in counted)
+        numbered = f'SELECT *, row_number() OVER () AS "#" FROM ({source.sql} LIMIT {sample})'
+        (row,) = self._session.rows(f"SELECT {counts} FROM ({numbered})")
+        return {
+            name: seen + (seen - by_half) / (sample / 2) * (source.rows - sample)
+            for name, seen, by_half in zip(names, row[::2], row[1::2], strict=True)
+        }

@@ -1,0 +1,191 @@
+"""Puts a relation's rows through a Python function, once for each distinct input.
+
+Only the arguments leave DuckDB, as a stream of Arrow batches. The results go to a file of their
+own and are set beside the rows again, by position or by input.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from airflow_flowopt.engines.duckdb.parquet import struct_of
+from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.engines.duckdb.translation import POSITION, listed
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.graph import Node, slots
+from airflow_flowopt.model.operations import Derive
+from airflow_flowopt.model.schema import has_loose_equality
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.functions.ledger import Ledger
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Program
+
+ERROR, TRACE = '"#error"', '"#trace"'
+BATCH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Called:
+    sql: str
+    """The input's slots, the node's own, and `ERROR` and `TRACE`."""
+    ready: bool
+    may_have_failed: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class _Results:
+    sql: str
+    columns: tuple[str, ...]
+    failures: int
+
+
+class Calls:
+    def __init__(
+        self,
+        program: Program,
+        session: Session,
+        host: Host,
+        cores: int,
+        ledger: Callable[[Function], Ledger | None],
+        nodes: Iterable[Node],
+    ) -> None:
+        self._program, self._session, self._host = program, session, host
+        self._cores, self._ledger = cores, ledger
+        self._uses = Counter(node.function.key for node in nodes if node.function)
+        # The results so far, with their inputs, of each function that several nodes call.
+        self._known: dict[tuple[str, ...], _Results] = {}
+        self._note = ""
+
+    def run(self, node: Node, source: Relation, keep_order: bool) -> Called:
+        assert node.function and source.ready and source.rows is not None
+        arguments = [identifier(slot) for slot in slots(node.reads[0])]
+        selected = f"SELECT {listed(arguments)} FROM ({source.sql})"
+        types = [column.type for column in self._session.describe(selected)][: len(arguments)]
+        if node.shares_calls and source.rows and self._repeats(node.function, arguments, source):
+            keys = _keys(arguments, types)
+            results = self._once_each(node, source, arguments, types, keys)
+            on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
+            beside = f"JOIN ({results.sql}) ON {on or 'true'}"
+            if keep_order:
+                numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({source.sql})"
+                columns = ", ".join((*results.columns, ERROR, TRACE))
+                in_order = f"SELECT {columns} FROM ({numbered}) {beside} ORDER BY {POSITION}"
+                beside = f"POSITIONAL JOIN ({self._session.save(in_order).sql})"
+        else:
+            results = self._results(node, selected, types, source.rows)
+            beside = f"POSITIONAL JOIN ({results.sql})"
+        written = (
+            f"{value} AS {identifier(slot)}"
+            for value, slot in zip(_values(node, results), slots(node.writes), strict=True)
+        )
+        gives = ", ".join(("source.*", *written, ERROR, TRACE))
+        sql = f"SELECT {gives} FROM ({source.sql}) AS source {beside}"
+        return Called(sql, beside.startswith("POSITIONAL"), results.failures > 0, self._note)
+
+    def _repeats(self, function: Function, arguments: Sequence[str], source: Relation) -> bool:
+        """Whether any input may come twice. Hashes tell, without holding the inputs in memory."""
+        if self._uses[function.key] > 1 or not arguments:
+            return True
+        hashes = f"SELECT DISTINCT hash({', '.join(arguments)}) FROM ({source.sql})"
+        return self._session.count(hashes) != source.rows
+
+    def _once_each(
+        self,
+        node: Node,
+        source: Relation,
+        arguments: Sequence[str],
+        types: Sequence[str],
+        keys: Sequence[str],
+    ) -> _Results:
+        """Results beside their keys, for every input of the source and any that came before."""
+        assert node.function
+        names = [f'"#k{index}"' for index in range(len(keys))]
+        columns = [f"{key} AS {name}" for key, name in zip(keys, names, strict=True)]
+        values = list(names)
+        for index, (argument, key) in enumerate(zip(arguments, keys, strict=True)):
+            if key != argument:
+                values[index] = f'"#a{index}"'
+                columns.append(f"first({argument}) AS {values[index]}")
+        inputs = f"SELECT DISTINCT {listed(columns)} FROM ({source.sql})"
+        if keys:
+            inputs = f"SELECT {', '.join(columns)} FROM ({source.sql}) GROUP BY {', '.join(names)}"
+        if known := self._known.get(signature := (node.function.key, *types)):
+            same = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in names)
+            unknown = f"ANTI JOIN ({known.sql}) AS old ON {same or 'true'}"
+            inputs = f"SELECT * FROM ({inputs}) AS new {unknown}"
+        new = self._session.save(inputs)
+        results = self._results(node, f"SELECT {listed(values)} FROM ({new.sql})", types, new.rows)
+        new_keys = f"SELECT {listed(names)} FROM ({new.sql})"
+        sql = f"SELECT * FROM ({new_keys}) POSITIONAL JOIN ({results.sql})"
+        if known:
+            sql = f"{known.sql} UNION ALL {sql}" if new.rows else known.sql
+        failures = results.failures + (known.failures if known else 0)
+        self._known[signature] = _Results(sql, results.columns, failures)
+        return self._known[signature]
+
+    def _results(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> _Results:
+        # pyarrow takes a moment to load, which flows without functions are spared.
+        import pyarrow.parquet as pq
+
+        from airflow_flowopt.runtime.functions.callers import caller_for
+
+        function = node.function
+        assert function
+        if function.max_calls is not None and rows > function.max_calls and not function.batched:
+            raise FlowError(
+                f"It would take {rows:,} calls, and max_calls is {function.max_calls:,}. "
+                "None was made."
+            )
+        caller = caller_for(
+            function,
+            self._program.implementations[function.key],
+            self._host,
+            self._cores,
+            step=node.label,
+            ledger=self._ledger(function),
+        )
+        path, writer, failures = self._session.new_path(), None, 0
+        with ExitStack() as stack:
+            cursor = stack.enter_context(self._session.connection.cursor())
+            batches = stack.enter_context(cursor.sql(arguments).to_arrow_reader(BATCH_ROWS))
+            results = caller.results(batches, types, rows, stop_at_error=node.error is None)
+            for batch in stack.enter_context(closing(results)):
+                writer = writer or stack.enter_context(
+                    pq.ParquetWriter(path, batch.schema, compression="none", use_dictionary=False)
+                )
+                writer.write_batch(batch)
+                failures += batch.num_rows - batch.column("error").null_count
+        workers = f" on {caller.workers_used} workers" if caller.workers_used > 1 else ""
+        self._note = f"{caller.calls:,} calls{workers}"
+        columns = tuple(f'"#v{index}"' for index in range(len(caller.output_types)))
+        casts = (
+            f"CAST(v{index} AS {kind}) AS {columns[index]}"
+            for index, kind in enumerate(caller.output_types)
+        )
+        gives = ", ".join((*casts, f"error AS {ERROR}", f"trace AS {TRACE}"))
+        sql = f"SELECT {gives} FROM read_parquet({exact_path(path)}, hive_partitioning = false)"
+        return _Results(sql, columns, failures)
+
+
+def _keys(arguments: Sequence[str], types: Sequence[str]) -> list[str]:
+    """Expressions that are equal only where the function could not tell the arguments apart."""
+    return [
+        f"CAST({argument} AS VARCHAR)" if has_loose_equality(kind) else argument
+        for argument, kind in zip(arguments, types, strict=True)
+    ]
+
+
+def _values(node: Node, results: _Results) -> Sequence[str]:
+    assert node.function and isinstance(node.operation, Derive)
+    if not node.function.returns_record or node.operation.assignments[0].column is None:
+        return results.columns
+    names = (column.name for column in node.function.outputs)
+    packed = struct_of(dict(zip(names, results.columns, strict=True)))
+    # A function that returned None, or failed, gave no field a value.
+    return [
+        f"CASE WHEN {' OR '.join(f'{c} IS NOT NULL' for c in results.columns)} THEN {packed} END"
+    ]

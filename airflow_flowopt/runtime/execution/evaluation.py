@@ -1,0 +1,296 @@
+"""Evaluates nodes: relational ones merged into queries, and functions between them.
+
+A merged query is simply tried, with no guard in its SQL. Only if it raises are its nodes run one
+by one, which tells which step and row are at fault, or shows that DuckDB had merely evaluated
+something ahead of its guard.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TypeVar
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.binding import explained
+from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.engines.duckdb.translation import Translation, named, projected, row_text
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, Skipped, StepError
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls
+from airflow_flowopt.runtime.execution.checks import run_check
+from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_query, runs_alone
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.execution.report import Report
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Program
+
+Result = TypeVar("Result")
+
+# DuckDB limits how deep a query may nest.
+_MOST_MERGED = 60
+# Counting the rows inside a merged query means running its parts again.
+_COUNTING_SECONDS = 0.15
+_NOT_THE_ROWS_FAULT = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.IOException)
+
+
+class Evaluator:
+    def __init__(
+        self,
+        program: Program,
+        graph: Graph,
+        catalog: DataCatalog,
+        session: Session,
+        host: Host,
+        calls: Calls,
+    ) -> None:
+        self.relations: dict[str, Relation] = {}
+        self.report = Report()
+        self._program, self._graph, self._catalog = program, graph, catalog
+        self._session, self._host, self._calls = session, host, calls
+        # For each error slot that marks some row: the node that failed, and the rows it was given.
+        self._marked: dict[str, tuple[Node, Relation]] = {}
+        self._counting_seconds = _COUNTING_SECONDS
+
+    def run(self, node: Node, *, alone: bool = False) -> None:
+        """Give a node its relation. With `alone`, or where it must be, that is evaluated now."""
+        with self.blamed_on(node):
+            marks = self._marks_read_by(node)
+            if marks or self._needs_ready_inputs(node):
+                for name in node.inputs:
+                    self.ready(name)
+            inputs = [self.relations[name] for name in node.inputs]
+            started = time.perf_counter()
+            if marks:
+                relation = self._past_marked_rows(node, inputs, marks)
+            else:
+                relation = self._alone(node, inputs) if alone else self._applied(node, inputs)
+            self.settle(node, relation, time.perf_counter() - started)
+        if not node.traits.repeatable or len(relation.merged) >= _MOST_MERGED:
+            self.ready(node.name)
+
+    def settle(self, node: Node, relation: Relation, seconds: float = 0.0) -> None:
+        self.relations[node.name] = relation
+        if relation.rows is not None:
+            self.report.rows[node.name] = relation.rows
+        if node not in relation.merged:
+            self.report.seconds[node.name] = self.report.seconds.get(node.name, 0.0) + seconds
+
+    def ready(self, name: str) -> Relation:
+        if not self.relations[name].ready:
+            self.relations[name] = self.consume(name, self._saved)
+        return self.relations[name]
+
+    def consume(self, name: str, action: Callable[[str], Relation]) -> Relation:
+        """Evaluate a node's query by an action that stores or writes its rows."""
+        relation, started = self.relations[name], time.perf_counter()
+        try:
+            result = action(relation.sql)
+        except duckdb.Error as error:
+            if isinstance(error, _NOT_THE_ROWS_FAULT) or not relation.merged:
+                raise
+            for node in relation.merged:
+                self.run(node, alone=True)
+            return action(self.relations[name].sql)
+        self.report.rows[name] = result.rows or 0
+        if relation.merged:
+            self.report.queries.append((relation.merged, seconds := time.perf_counter() - started))
+            self._count_rows(relation.merged, seconds)
+        return result
+
+    def keep(self, node: Node) -> list[str]:
+        return sorted(self._graph.live[node.name])
+
+    @contextmanager
+    def blamed_on(self, node: Node) -> Iterator[None]:
+        step = self._program.shape.flow.by_name[node.step]
+        try:
+            yield
+        except StepError:
+            raise
+        except (FlowError, duckdb.Error) as error:
+            cause = explained(error) if isinstance(error, duckdb.Error) else error
+            raise StepError(node.label, step.origin, self._host.redact(str(cause))) from None
+        except Exception as error:
+            if self._host.means_skip(error):
+                raise Skipped(node.step, f"its function asked for that: {error}") from None
+            raise
+
+    def _saved(self, query: str) -> Relation:
+        return Relation.of(self._session.save(query))
+
+    def _needs_ready_inputs(self, node: Node) -> bool:
+        match node.operation:
+            case op.Raise():
+                return node.reads[0][0][1] in self._marked
+            case op.Query():
+                return needs_ready_inputs(node.operation)
+        return bool(node.function) or isinstance(node.operation, op.Check | op.SkipIfEmpty)
+
+    def _translation(self, node: Node, inputs: Sequence[Relation]) -> Translation:
+        return Translation(
+            node,
+            [source.sql for source in inputs],
+            self.keep(node),
+            self._catalog.fill,
+            input_ordered=bool(node.inputs) and node.inputs[0] in self._graph.ordered,
+            order_matters=node.name in self._graph.order_matters,
+        )
+
+    def _applied(self, node: Node, inputs: Sequence[Relation]) -> Relation:
+        translation = self._translation(node, inputs)
+        if isinstance(node.operation, op.Query) and runs_alone(node.operation):
+            return run_query(translation, self._program, self._session, self._host)
+        if node.function:
+            return self._function(node, inputs)
+        match node.operation:
+            case op.Read():
+                return self._read(node)
+            case op.Check():
+                shown = sorted(self._graph.live[node.inputs[0]])
+                run_check(
+                    self._session,
+                    node.operation,
+                    replace(translation, keep=shown),
+                    inputs[0].rows or 0,
+                )
+                return inputs[0]
+            case op.SkipIfEmpty():
+                if not inputs[0].rows:
+                    raise Skipped(node.step, "it has no rows")
+                return inputs[0]
+            case op.Raise():
+                self._raise_if_marked(node, inputs[0])
+            case op.Handoff(None):
+                return inputs[0]
+        if "reshape" in node.traits.kinds and inputs[0].ready:
+            return Relation(translation.query(), inputs[0].rows, ready=True)
+        merged = {other.name: other for source in inputs for other in source.merged}
+        return Relation(translation.query(), merged=(*merged.values(), node))
+
+    def _read(self, node: Node) -> Relation:
+        scan = self._catalog.sources[node.step].scan
+        columns = tuple((slot, name) for name, slot in node.writes if slot in self.keep(node))
+        return Relation(
+            named(scan.sql, columns), scan.rows, scan.cheap, () if scan.cheap else (node,)
+        )
+
+    def _alone(self, node: Node, inputs: Sequence[Relation]) -> Relation:
+        relation = self._applied(node, inputs)
+        try:
+            return relation if relation.ready else self._saved(relation.sql)
+        except duckdb.Error as error:
+            is_expression = isinstance(node.operation, op.Derive | op.Filter) and not node.function
+            is_data = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
+            if not (is_expression and is_data and node.traits.row_wise and not node.traits.fixed):
+                raise
+            mark = node.error or "#error"
+            shown = sorted(self._graph.live[node.inputs[0]])
+            marking = self._translation(node, inputs).marking(mark, shown)
+            if node.error:
+                self._marked[mark] = node, inputs[0]
+                return self._saved(marking)
+            raise FlowError(f"{explained(error)}{self._first_row(marking, mark)}") from None
+
+    def _first_row(self, query: str, mark: str) -> str:
+        marked = f"SELECT {identifier(mark)} AS mark FROM ({query}) WHERE mark IS NOT NULL LIMIT 1"
+        return "".join(f"\n  Row: {text}" for (text,) in self._session.rows(marked))
+
+    def _function(self, node: Node, inputs: Sequence[Relation]) -> Relation:
+        function = node.function
+        assert function
+        if not isinstance(node.operation, op.Derive):
+            from airflow_flowopt.runtime.execution.whole_tables import run_whole
+
+            return run_whole(node, inputs, self._program, self._session, self._host)
+        called = self._calls.run(node, inputs[0], node.name in self._graph.order_matters)
+        self.report.notes[node.name] = called.note
+        row = row_text(sorted(self._graph.live[node.inputs[0]]))
+        trace = f"nullif(replace({TRACE}, chr(10), chr(10) || '  '), '')"
+        story = f"concat_ws(chr(10) || '  ', {ERROR}, {trace}, 'Row: ' || {row})"
+        failed = f"SELECT {story} FROM ({called.sql}) WHERE {ERROR} IS NOT NULL"
+        mark = ERROR if function.on_error != "fail" else "NULL::VARCHAR"
+        if called.may_have_failed and node.error is None:
+            for (text,) in self._session.rows(f"{failed} LIMIT 1"):
+                raise FlowError(text)
+        elif called.may_have_failed and function.on_error == "fail":
+            self._marked[node.error or ""] = node, inputs[0]
+            mark = f"CASE WHEN {ERROR} IS NOT NULL THEN {story} END"
+        elif called.may_have_failed and (count := self._session.count(failed)):
+            first = self._session.rows(f"{failed} LIMIT 1")[0][0]
+            if function.max_rejects is not None and count > function.max_rejects:
+                raise FlowError(
+                    f"{count:,} rows failed, and max_rejects is {function.max_rejects:,}. "
+                    f"One of them: {first}"
+                )
+            outcome = "rejected" if function.on_error == "reject" else "failed and gave NULL"
+            self.report.notes[node.name] += f", {count:,} rows {outcome}, such as by {first}"
+        marked = f"SELECT *, {mark} AS {identifier(node.error or '#mark')} FROM ({called.sql})"
+        return Relation(projected(marked, self.keep(node)), inputs[0].rows, called.ready)
+
+    def _marks_read_by(self, node: Node) -> list[str]:
+        """The marks of rows on which a value that this node reads is missing."""
+        present = frozenset[str]().union(*(self._graph.live[name] for name in node.inputs))
+        return [
+            mark
+            for mark, (failed, _) in self._marked.items()
+            if mark in present and mark not in node.read_slots and self._depends_on(node, failed)
+        ]
+
+    def _depends_on(self, node: Node, failed: Node) -> bool:
+        missing = set(failed.written_slots)
+        for other in self._graph:
+            if other.name in self._graph.ancestors[node.name] and other.read_slots & missing:
+                if other.name == node.name:
+                    return True
+                missing |= other.written_slots
+                # A join that the row went past gave it no columns either.
+                for name in other.inputs:
+                    if failed.name not in self._graph.ancestors[name]:
+                        missing |= self._graph.provides[name]
+        return False
+
+    def _past_marked_rows(
+        self, node: Node, inputs: Sequence[Relation], marks: list[str]
+    ) -> Relation:
+        """The node sees the sound rows only. The marked ones go round it, to their own verdict."""
+        sound, around = [], []
+        for side, (name, source) in enumerate(zip(node.inputs, inputs, strict=True)):
+            present = [identifier(mark) for mark in marks if mark in self._graph.live[name]]
+            if present:
+                split = f"SELECT * FROM ({source.sql}) WHERE coalesce({', '.join(present)}) IS"
+                source = self._saved(f"{split} NULL")
+                around += [f"{split} NOT NULL"] if side < len(node.passed_inputs) else []
+            sound.append(source)
+        parts = " UNION ALL BY NAME ".join([f"({self._alone(node, sound).sql})", *around])
+        return self._saved(projected(parts, self.keep(node)))
+
+    def _raise_if_marked(self, node: Node, source: Relation) -> None:
+        mark = node.reads[0][0][1]
+        if mark not in self._marked:
+            return
+        failed, given = self._marked[mark]
+        marked = f"SELECT {identifier(mark)} AS mark FROM ({source.sql}) WHERE mark IS NOT NULL"
+        for (text,) in self._session.rows(f"{marked} LIMIT 1"):
+            if failed.function:
+                raise FlowError(text)
+            # The mark of SQL is only its row. Evaluating that again gives DuckDB's message.
+            shown = row_text(sorted(self._graph.live[failed.inputs[0]]))
+            row = self._saved(f"SELECT * FROM ({given.sql}) WHERE {shown} = {literal(text)}")
+            self._alone(replace(failed, error=None), [row])
+            raise FlowError(f"Its SQL failed.\n  Row: {text}")
+
+    def _count_rows(self, merged: Sequence[Node], seconds: float) -> None:
+        for node in merged:
+            if (
+                seconds < self._counting_seconds
+                and self.report.rows_of(self._graph, node.name) is None
+            ):
+                started = time.perf_counter()
+                with suppress(duckdb.Error):  # By itself, a part may meet rows that it was spared.
+                    self.report.rows[node.name] = self._session.count(self.relations[node.name].sql)
+                self._counting_seconds -= time.perf_counter() - started

@@ -1,0 +1,20 @@
+"""The rows of a node, evaluated or not."""
+
+from dataclasses import dataclass
+
+from airflow_flowopt.engines.duckdb.session import Saved
+from airflow_flowopt.model.graph import Node
+
+
+@dataclass(frozen=True)
+class Relation:
+    sql: str
+    rows: int | None = None
+    ready: bool = False
+    """It can be scanned again and again, cheaply, with the same rows in the same order."""
+    merged: tuple[Node, ...] = ()
+    """The nodes that its query has yet to evaluate, in running order."""
+
+    @classmethod
+    def of(cls, saved: Saved) -> "Relation":
+        return cls(saved.sql, saved.rows, ready=True)

@@ -1,0 +1,224 @@
+"""Runs a stage's nodes in order, with its checkpoints, and publishes its writes at the end."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.duckdb.translation import named
+from airflow_flowopt.engines.duckdb.writing import write
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, Skipped
+from airflow_flowopt.model.files import shown, write_format
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.schema import Column
+from airflow_flowopt.model.sql import facts
+from airflow_flowopt.runtime.call_ledger import StoredLedger
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.execution import resuming
+from airflow_flowopt.runtime.execution.calls import Calls
+from airflow_flowopt.runtime.execution.evaluation import Evaluator
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.files import StagedFile, stamp
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.store import Checkpoints, HandedTable, Store, folder_name
+
+CHECKPOINTS = "checkpoints.json"
+
+
+@dataclass
+class Workplace:
+    """What all the stages of one task share."""
+
+    program: Program
+    task_id: str
+    session: Session
+    catalog: DataCatalog
+    host: Host
+    cores: int
+    folder: Store
+    """This task's own, until it is cleared."""
+    ledgers: Store
+    checkpoints: Checkpoints
+
+    def record(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
+        self.folder.write(CHECKPOINTS, checkpoints, self.session.scratch)
+
+    def ledger(self, function: Function) -> StoredLedger | None:
+        if function.max_calls is None:
+            return None
+        folder = self.ledgers / folder_name(function.name)
+        return StoredLedger(
+            folder, folder_name(self.task_id), function.max_calls, self.session.scratch
+        )
+
+
+class Stage:
+    def __init__(self, place: Workplace, graph: Graph, steps: Collection[str]) -> None:
+        own = [node for node in graph if node.step in steps]
+        taken = {name for node in own for name in node.inputs}
+        self._nodes = [node for node in graph if node.step in steps or node.name in taken]
+        self._own, self._place = own, place
+        self._graph = graph.with_nodes(self._nodes)
+        calls = Calls(place.program, place.session, place.host, place.cores, place.ledger, own)
+        self._evaluator = Evaluator(
+            place.program, self._graph, place.catalog, place.session, place.host, calls
+        )
+        self._kept: dict[str, Saved | None] = {}
+        self._staged: list[tuple[Node, StagedFile]] = []
+
+    def run(self, skip: Callable[[str, str], Collection[str]]) -> None:
+        """`skip` is told of a step that is skipped, and why, and gives all that go with it."""
+        place, graph, evaluator = self._place, self._graph, self._evaluator
+        keys = self._keys()
+        done = {
+            name: kept
+            for name, key in keys.items()
+            if key in place.checkpoints.done
+            and ((kept := place.checkpoints.done[key]) is None or place.folder.holds(kept))
+        }
+        durable = resuming.checkpointed(graph, self._nodes)
+        place.session.keep_order_in_lists(any(map(self._tests_list_in_order, self._own)))
+        skipped: Collection[str] = ()
+        with ExitStack() as cleanup:
+            cleanup.callback(self._log)
+            for node in resuming.still_needed(graph, self._nodes, set(done)):
+                if node.step in skipped:
+                    continue
+                try:
+                    with evaluator.blamed_on(node):
+                        if node.name in done:
+                            self._restore(node, done[node.name])
+                        elif isinstance(node.operation, op.Write):
+                            self._write(node, node.operation, cleanup)
+                        else:
+                            self._evaluate(node, node.name in durable)
+                except Skipped as request:
+                    skipped = skip(request.step, f"as {request.reason}")
+                if resuming.must_not_repeat(node) and node.name not in done:
+                    self._record(keys, durable)
+            self._publish()
+        self._record(keys, self._kept)
+        for node in self._own:
+            if isinstance(node.operation, op.Handoff) and node.name in self._kept:
+                place.catalog.tables[node.step] = self._handed(node, node.operation)
+
+    def _keys(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for node in self._nodes:
+            with self._evaluator.blamed_on(node):
+                found[node.name] = resuming.key(
+                    self._graph, node, found, self._place.catalog, self._place.checkpoints.stamps
+                )
+        return found
+
+    def _tests_list_in_order(self, node: Node) -> bool:
+        is_ours = node.name in self._graph.order_matters and node.traits.kind != "query"
+        return is_ours and any("in" in facts(sql).calls for sql in op.sql_in(node.operation))
+
+    def _evaluate(self, node: Node, durable: bool) -> None:
+        evaluator, place = self._evaluator, self._place
+        if isinstance(node.operation, op.Stored):
+            evaluator.settle(node, self._fetched(node, place.catalog.tables[node.step]))
+            return
+        evaluator.run(node)
+        if isinstance(node.operation, op.Sink):
+            self._kept[node.name] = None
+        elif isinstance(node.operation, op.Handoff) and self._kept.get(node.inputs[0]):
+            self._kept[node.name] = self._kept[node.inputs[0]]
+        elif durable or isinstance(node.operation, op.Handoff):
+            evaluator.relations[node.name] = evaluator.consume(node.name, partial(self._keep, node))
+        elif len(self._graph.consumers[node.name]) != 1:
+            evaluator.ready(node.name)
+
+    def _keep(self, node: Node, query: str) -> Relation:
+        local, self._kept[node.name] = self._place.folder.keep(query, self._place.session)
+        return Relation.of(local)
+
+    def _restore(self, node: Node, kept: Saved | None) -> None:
+        self._kept[node.name] = kept
+        relation = Relation("", ready=True)
+        if kept is not None:
+            relation = Relation.of(self._place.folder.fetch(kept, self._place.session.scratch))
+        self._evaluator.settle(node, relation)
+        self._evaluator.report.notes[node.name] = "done by an earlier try"
+
+    def _fetched(self, node: Node, table: HandedTable) -> Relation:
+        in_file = dict(table.stored)
+        wanted = [pair for pair in node.writes if pair[1] in self._graph.live[node.name]]
+        if absent := [name for name, _ in wanted if name not in in_file]:
+            raise FlowError(
+                f"It ran before a later step came to need '{absent[0]}'. Clear its task."
+            )
+        saved = self._place.folder.fetch(table.saved, self._place.session.scratch)
+        columns = tuple((slot, in_file[name]) for name, slot in wanted)
+        return Relation(named(saved.sql, columns), saved.rows, ready=True)
+
+    def _handed(self, node: Node, handoff: op.Handoff) -> HandedTable:
+        saved = self._kept[node.name]
+        assert saved
+        ordered = node.name in self._graph.ordered
+        if handoff.columns is None:
+            return HandedTable(
+                saved, saved.schema, tuple((c.name, c.name) for c in saved.schema), ordered
+            )
+        types = {**self._graph.types, **{column.name: column.type for column in saved.schema}}
+        schema = tuple(Column(name, types.get(slot, "")) for name, slot in handoff.columns)
+        return HandedTable(saved, schema, node.reads[0], ordered)
+
+    def _write(self, node: Node, operation: op.Write, cleanup: ExitStack) -> None:
+        session, target = self._place.session, self._place.catalog.location(operation)
+        kind = write_format(self._place.catalog.text(operation.path), operation.options)
+        staged = StagedFile(target, session.scratch)
+        cleanup.callback(staged.discard)
+
+        def written(query: str) -> Relation:
+            query = named(query, node.reads[0])
+            schema = session.describe(query)
+            rows = write(session.connection, query, schema, staged.path, kind, operation.options)
+            return Relation("", rows, ready=True)
+
+        started = time.perf_counter()
+        result = self._evaluator.consume(node.inputs[0], written)
+        self._evaluator.settle(node, result, time.perf_counter() - started)
+        self._staged.append((node, staged))
+
+    def _publish(self) -> None:
+        place = self._place
+        reads = [node for node in self._own if isinstance(node.operation, op.Read)]
+        for node in reads:
+            source = place.catalog.sources[node.step]
+            with self._evaluator.blamed_on(node):
+                # A local file is read in place, perhaps more than once.
+                if is_local(source.files[0]) and stamp(source.files) != source.stamp:
+                    raise FlowError("Its file changed while it was being read.")
+        for node, staged in self._staged:
+            with self._evaluator.blamed_on(node):
+                staged.publish()
+            assert isinstance(node.operation, op.Write)
+            target = shown(str(place.catalog.location(node.operation)))
+            self._evaluator.report.notes[node.name] = f"wrote {target}"
+            self._kept[node.name] = None
+
+    def _record(self, keys: dict[str, str], names: Collection[str]) -> None:
+        place = self._place
+        done = {keys[name]: self._kept[name] for name in names if name in self._kept}
+        steps = place.program.shape.flow.by_name
+        written = (node for node, _ in self._staged if node.name in self._kept)
+        overwritten = {name for node in written for name in steps[node.step].follows}
+        stamps = {
+            n: source.stamp for n, source in place.catalog.sources.items() if n in overwritten
+        }
+        if done:
+            earlier = place.checkpoints
+            place.record(Checkpoints({**earlier.done, **done}, {**stamps, **earlier.stamps}))
+
+    def _log(self) -> None:
+        for line in self._evaluator.report.lines(self._graph, self._own):
+            self._place.host.log(line)

@@ -1,0 +1,61 @@
+"""Plans a whole flow with what can be known of its data now, without running anything."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.operations import Read, Task
+from airflow_flowopt.optimizer.planning import prepared
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.files import MissingInput
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.segment import open_session, scratch_folder
+
+
+@contextmanager
+def previewed(
+    program: Program, flow: FlowSpec, limits: Limits, host: Host
+) -> Iterator[DataCatalog]:
+    """A catalog of the written flow's sources that are there already. It logs the others."""
+    after_tasks = flow.dependents(s.name for s in flow.steps if isinstance(s.operation, Task))
+    with _catalog(program, limits, host) as catalog:
+        catalog.here = flow.by_name.keys() - after_tasks
+        catalog.readable = readable = set(flow.by_name)
+        for step in flow.steps:
+            try:
+                catalog.source(step)
+            except FlowError as error:
+                if not isinstance(error, MissingInput) and not step.predecessors:
+                    raise step.error(error) from None
+                readable.remove(step.name)
+                host.log(f"The columns of '{step.name}' are not known yet. {error}")
+        yield catalog
+
+
+def refuse_bad_input(program: Program, limits: Limits, host: Host) -> None:
+    """Find, before the first of several tasks has written anything, what would stop a later one."""
+    flow = program.shape.flow
+    uncertain = (
+        step.name
+        for step in flow.steps
+        if step.when or step.skip_if_empty or isinstance(step.operation, Task)
+    )
+    with _catalog(program, limits, host) as catalog:
+        catalog.here = flow.by_name.keys() - flow.needless_without(uncertain)
+        reads = (flow.by_name[name] for name in catalog.here)
+        catalog.readable = {
+            s.name for s in reads if isinstance(s.operation, Read) and not s.predecessors
+        }
+        prepared(program.shape, catalog, limits.cores)
+
+
+@contextmanager
+def _catalog(program: Program, limits: Limits, host: Host) -> Iterator[DataCatalog]:
+    with (
+        scratch_folder() as scratch,
+        open_session(program, scratch, datetime.now(UTC), limits, host) as session,
+    ):
+        yield DataCatalog(program, session, host)

@@ -1,0 +1,40 @@
+"""What a task runs, and the resources that it may use."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.runtime.functions.implementation import Implementation
+
+
+@dataclass(frozen=True)
+class Program:
+    """A flow's shape with the parts that no plan holds."""
+
+    shape: Shape
+    implementations: Mapping[str, Implementation]
+    """By `Function.key`."""
+    base: str
+    """What relative paths resolve against."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    workers: int = 0
+    memory_limit: str = ""
+
+    @property
+    def cores(self) -> int:
+        return self.workers or usable_cores()
+
+
+def usable_cores() -> int:
+    """Those of the machine, less what the process's affinity or its container's quota deny it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores or 1, -(-int(quota) // int(period)))
+    except (OSError, ValueError):
+        return cores or 1

@@ -1,0 +1,160 @@
+"""Runs one task's share of a flow: plans each stage with real schemas, then runs it."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from airflow_flowopt.engines.duckdb.session import Session, session
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.operations import Read
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.stages import stages
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.conditions import is_wanted
+from airflow_flowopt.runtime.execution.stage import CHECKPOINTS, Stage, Workplace
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.store import Beginning, Checkpoints, Receipt, Store, folder_name
+
+_RECEIPT = "receipt.json"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run: Store
+    """The run's folder."""
+    run_clearing: str
+    """Changes whenever any task of the run is cleared."""
+    task_clearing: str
+    """Changes when this task is cleared, and not when it is retried."""
+    now: datetime
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Outcome:
+    receipt: str
+    """Its path in the store."""
+    skipped: tuple[str, ...]
+    """Of this task's steps."""
+    is_all_skipped: bool
+
+
+def run_segment(
+    program: Program, segment: Segment, receipts: Sequence[str], attempt: Attempt, host: Host
+) -> Outcome:
+    flow, store = program.shape.flow, Store(attempt.run.root)
+    upstream = [_receipt(store, path) for path in receipts]
+    folder = attempt.run / folder_name(segment.task_id) / attempt.task_clearing
+    with scratch_folder() as scratch:
+        beginning = _begin(program, attempt, scratch)
+        now = upstream[0].now if upstream else beginning.now
+        with open_session(
+            program, scratch, datetime.fromisoformat(now), attempt.limits, host
+        ) as db:
+            catalog = DataCatalog(program, db, host)
+            catalog.tables.update(item for receipt in upstream for item in receipt.tables.items())
+            place = Workplace(
+                program,
+                segment.task_id,
+                db,
+                catalog,
+                host,
+                attempt.limits.cores,
+                folder,
+                attempt.run / f"calls-{attempt.run_clearing}",
+                folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
+            )
+            skipped = _run_stages(place, segment, {n for r in upstream for n in r.skipped})
+        elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
+        handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
+        tables = {name: catalog.tables[name] for name in handed}
+        receipt = folder.write(_RECEIPT, Receipt(now, tables, tuple(sorted(skipped))), scratch)
+    own = [flow.by_name[name] for name in segment.steps]
+    results = {step.name for step in own if step.name in elsewhere or step.has_effect}
+    is_all_skipped = bool(skipped.intersection(segment.steps)) and results <= skipped
+    return Outcome(receipt, tuple(n for n in segment.steps if n in skipped), is_all_skipped)
+
+
+def tidy(segment: Segment, attempt: Attempt) -> None:
+    """After a task's success, remove what only its own retries, or earlier clearings, needed."""
+    task = attempt.run / folder_name(segment.task_id)
+    for name in set(task.names()) - {attempt.task_clearing}:
+        task.remove(name)
+    folder = task / attempt.task_clearing
+    tables = receipt.tables.values() if (receipt := folder.read(_RECEIPT, Receipt)) else ()
+    for name in set(folder.names()) - {_RECEIPT, *(Path(t.saved.path).name for t in tables)}:
+        folder.remove(name)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="flowopt-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def open_session(
+    program: Program, scratch: Path, now: datetime, limits: Limits, host: Host
+) -> Iterator[Session]:
+    with session(
+        scratch, now, limits.cores, limits.memory_limit, host.text(program.base)
+    ) as opened:
+        yield opened
+
+
+def _receipt(store: Store, path: str) -> Receipt:
+    if (receipt := store.read(path, Receipt)) is None:
+        raise store.missing(path)
+    return receipt
+
+
+def _begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
+    """Airflow would let a deploy change a run's tasks midway, and call the mixture a success."""
+    name = f"shape-{attempt.run_clearing}.json"
+    ours = Beginning(program.shape.fingerprint, attempt.now.isoformat())
+    if (beginning := attempt.run.read(name, Beginning)) is None:
+        attempt.run.write(name, beginning := ours, scratch)
+    if beginning.shape != ours.shape:
+        raise FlowError(
+            "The flow's tasks have changed since this run began, so work could be left undone or "
+            "done twice. Clear the whole run, or start a new one."
+        )
+    return beginning
+
+
+def _run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str]:
+    shape, catalog, host = place.program.shape, place.catalog, place.host
+    flow = shape.flow
+    pending = set(segment.steps)
+
+    def skip(name: str, reason: str) -> set[str]:
+        gone = flow.dependents(flow.needless_without({name, *skipped}) & pending) - skipped
+        for step in (step for step in segment.steps if step in gone):
+            host.log(f"{step}: skipped, {reason if step == name else f'with {name}'}")
+        skipped.update(gone)
+        return skipped
+
+    for step in map(flow.by_name.__getitem__, segment.steps):
+        if step.name not in skipped and not is_wanted(step, host):
+            skip(step.name, "as its when() does not hold")
+    for stage in stages(flow, segment):
+        if steps := [name for name in stage if name not in skipped]:
+            catalog.here = pending - skipped
+            catalog.readable = {
+                name
+                for name in catalog.here
+                if isinstance(flow.by_name[name].operation, Read)
+                and (name in steps or pending.isdisjoint(flow.by_name[name].predecessors))
+            }
+            planned = plan(shape, catalog, place.cores, skipped)
+            for decision in planned.decisions:
+                if decision.step in steps and decision.change != "refused":
+                    host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
+            Stage(place, planned.graph, steps).run(skip)
+        pending.difference_update(stage)
+    return skipped

@@ -1,0 +1,147 @@
+"""What a run keeps in the store: hand-offs between tasks, and checkpoints for retries.
+
+    <store>/<dag>/<run>/shape-<clearing>.json      the shape that the run began with
+    <store>/<dag>/<run>/<task>/<clearing>/         one task's tables, checkpoints and receipt
+
+Tables are Parquet and the rest is versioned JSON. A table counts only once some JSON names it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.graph import Columns
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.serialization import from_json, to_json
+from airflow_flowopt.runtime.files import StagedFile, fetch
+from airflow_flowopt.runtime.locations import explained, is_local
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class HandedTable:
+    """A step's result, for steps in a later stage or task."""
+
+    saved: Saved
+    """With its path relative to the store."""
+    schema: Schema
+    """All of the step's columns, as written."""
+    stored: Columns
+    """Those that a later step needs, and what the file calls them."""
+    ordered: bool
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What a finished task leaves for the tasks after it."""
+
+    now: str
+    tables: Mapping[str, HandedTable] = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    done: Mapping[str, Saved | None] = field(default_factory=dict)
+    """By the key of a node: its rows, if it gives any."""
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    """Of the sources that this task has since overwritten, as they were when it read them."""
+
+
+@dataclass(frozen=True)
+class Beginning:
+    shape: str
+    now: str
+
+
+def folder_name(text: str) -> str:
+    """Readable, and safe and distinct whatever an id holds."""
+    return f"{re.sub(r'[^A-Za-z0-9_-]+', '_', text)[:80]}-{digest(text)[:8]}"
+
+
+class Store:
+    """One folder of the store."""
+
+    def __init__(self, root: UPath, path: str = "") -> None:
+        self.root, self.path = root, path
+
+    def __truediv__(self, name: str) -> Store:
+        return Store(self.root, self.relative(name))
+
+    def relative(self, name: str) -> str:
+        return f"{self.path}/{name}".lstrip("/")
+
+    def names(self) -> list[str]:
+        with explained("list", folder := self.root / self.path):
+            folder.fs.invalidate_cache()
+            return sorted(child.name for child in folder.iterdir()) if folder.exists() else []
+
+    def read(self, name: str, kind: type[Record]) -> Record | None:
+        with (
+            explained("read", file := self.root / self.relative(name)),
+            suppress(FileNotFoundError),
+        ):
+            return from_json(kind, file.read_bytes())
+        return None
+
+    def write(self, name: str, record: object, scratch: Path) -> str:
+        self._prepare()
+        staged = StagedFile(self.root / self.relative(name), scratch)
+        Path(staged.path).write_text(to_json(record), encoding="utf-8")
+        staged.publish()
+        return self.relative(name)
+
+    def keep(self, query: str, session: Session) -> tuple[Saved, Saved]:
+        """Store a query's rows. Gives them as this task can read them, and as others can."""
+        self._prepare()
+        folder = self.root / self.path
+        local = session.save(
+            query, session.new_path(Path(folder.path) if is_local(folder) else None)
+        )
+        kept = replace(local, path=self.relative(Path(local.path).name))
+        if not is_local(folder):
+            with explained("write", target := self.root / kept.path):
+                target.fs.put_file(local.path, target.path)
+        return local, kept
+
+    def holds(self, kept: Saved) -> bool:
+        with explained("read", file := self.root / kept.path):
+            return file.exists()
+
+    def fetch(self, kept: Saved, scratch: Path) -> Saved:
+        if not self.holds(kept):
+            raise self.missing(kept.path)
+        return replace(kept, path=fetch([self.root / kept.path], scratch)[0])
+
+    def missing(self, path: str) -> FlowError:
+        return FlowError(
+            f"The result of an earlier task is not at '{shown(str(self.root / path))}'. If it was "
+            "deleted, clear that task. If it ran on another worker, set [flowopt] store to a "
+            "folder or bucket that every worker sees."
+        )
+
+    def remove(self, name: str = "") -> None:
+        """Clean-up never fails a run whose work is done."""
+        with suppress(Exception):
+            target = self.root / self.relative(name)
+            target.fs.rm(target.path, recursive=True)
+
+    def _prepare(self) -> None:
+        with explained("write", folder := self.root / self.path):
+            if is_local(folder):
+                # Intermediate rows are as private as their sources, whose modes we cannot know.
+                Path(self.root.path).mkdir(mode=0o770, parents=True, exist_ok=True)
+            folder.fs.makedirs(folder.path, exist_ok=True)

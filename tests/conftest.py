@@ -1,0 +1,18 @@
+"""Keeps every test away from the Airflow home of whoever runs it."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from tests.support import Workspace
+
+os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="flowopt-tests-")
+atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
+
+
+@pytest.fixture
+def here(tmp_path):
+    return Workspace(tmp_path)
