@@ -14,7 +14,7 @@ EXAMPLE = EXAMPLES / "complaints.py"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--posts", type=int, default=200_000)
+    parser.add_argument("--posts", type=int, default=400_000)
     posts = parser.parse_args().posts
 
     print(f"Making {posts:,} posts, and starting Airflow in a temporary folder.", flush=True)

@@ -94,8 +94,13 @@ def test_no_ticket_is_paid_for_twice(days):
     assert sorted(paid) == [ticket["ticket_id"] for ticket in READABLE]
 
 
-def test_the_token_reaches_no_log_plan_or_stored_file(airflow, days, service, connection):
-    logs = [path for day in days for path in day.run.log_files()]
+def test_the_token_reaches_no_log_plan_or_stored_file(airflow, days, service, connection, tmp_path):
+    # A run that succeeds empties its part of the store, so one more is made to fail at its write.
+    (tmp_path / "labels").write_text("a file where the folder should be")
+    service.tickets, service.calls = TICKETS[:20], []
+    failed = airflow.trigger("tickets", {"folder": str(tmp_path)}).wait("failed")
+
+    logs = [path for run in (failed, *(day.run for day in days)) for path in run.log_files()]
     stored = [path for path in (airflow.home / "flowopt").rglob("*") if path.is_file()]
     explained = flowopt(
         airflow.home,
@@ -104,7 +109,9 @@ def test_the_token_reaches_no_log_plan_or_stored_file(airflow, days, service, co
     )
     plans = [airflow.serialized_dag("tickets"), explained]
 
+    assert service.calls
     assert logs
+    assert any("tickets" in str(path.relative_to(airflow.home)) for path in stored)
     assert all("classify" in plan for plan in plans)
     assert [path for path in logs + stored if service.token.encode() in path.read_bytes()] == []
     assert not any(service.token in plan for plan in plans)
