@@ -1,6 +1,6 @@
 """An explanation, laid out for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -17,13 +17,45 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     for title, plan in (("As written", found["written"]), ("Optimized", found)):
         console.print(f"\n{title}: {_totals(plan)}", style="bold")
         console.print(_steps(plan))
-    for title, refused in (("Changes", False), ("Left alone", True)):
-        decisions = [d for d in found["decisions"] if (d["change"] == "refused") == refused]
-        if decisions:
+    sections = {
+        "Changes": [
+            f"{d['step']} {d['change']}: {d['reason']} [{d['rule']}]"
+            for d in found["decisions"]
+            if d["change"] != "refused"
+        ],
+        "Left alone": [
+            f"{d['step']}: {d['reason']} [{d['rule']}]"
+            for d in found["decisions"]
+            if d["change"] == "refused"
+        ],
+        "Must come first": _precedence(found["precedence"]),
+        "Alternatives, best first": _alternatives(found["alternatives"]),
+        "Advice": [advice["text"] for advice in found["advice"]],
+    }
+    for title, lines in sections.items():
+        if lines:
             console.print(f"\n{title}", style="bold")
-        for d in decisions:
-            change = "" if refused else f" {d['change']}"
-            console.print(f"  {d['step']}{change}: {d['reason']} [{d['rule']}]", soft_wrap=True)
+            console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+
+
+def _precedence(edges: Sequence[Sequence[str]]) -> list[str]:
+    firsts: dict[str, list[str]] = {}
+    for first, second in edges:
+        firsts.setdefault(second, []).append(first)
+    return [f"{', '.join(names)} -> {second}" for second, names in firsts.items()]
+
+
+def _alternatives(plans: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Without the steps at either end that all of them have in the same place."""
+    orders = [plan["order"] for plan in plans]
+    differing = [
+        place for place, names in enumerate(zip(*orders, strict=False)) if len(set(names)) > 1
+    ]
+    return [
+        f"{rank}. {_seconds(plan['estimate']['seconds'])}: "
+        + ", ".join(plan["order"][differing[0] : differing[-1] + 1])
+        for rank, plan in enumerate(plans if differing else (), 1)
+    ]
 
 
 def _totals(plan: Mapping[str, Any]) -> str:

@@ -20,12 +20,17 @@ class CostModel:
 
     def __init__(self, written: Graph, cores: int = 1) -> None:
         self.cores = cores
-        self._factors: dict[str, float] = {}
+        self._factors: dict[tuple[str, str], float] = {}
         self._values = dict(written.distinct)
         self._writers: dict[str, tuple[str, float]] = {}
-        self.estimates(written)
+        self._latest = written, self._estimated(written)
 
     def estimates(self, graph: Graph) -> Mapping[str, NodeEstimate]:
+        if graph is not self._latest[0]:
+            self._latest = graph, self._estimated(graph)
+        return self._latest[1]
+
+    def _estimated(self, graph: Graph) -> Mapping[str, NodeEstimate]:
         found: dict[str, NodeEstimate] = {}
         for node in graph:
             rows = [found[name].rows_out for name in node.inputs]
@@ -47,9 +52,9 @@ class CostModel:
             return max(node.hints.rows, _FEWEST_ROWS)
         if not rows:
             return priors.SOURCE_ROWS if node.traits.sets_order else 1.0
-        if node.name not in self._factors:
-            self._factors[node.name] = _first_estimate(node, rows) / _base(node, rows)
-        rows_out = self._factors[node.name] * _base(node, rows) / node.prefiltered
+        if (key := (node.name, node.traits.kind)) not in self._factors:
+            self._factors[key] = _first_estimate(node, rows) / _base(node, rows)
+        rows_out = self._factors[key] * _base(node, rows) / node.prefiltered
         return min(max(rows_out, _FEWEST_ROWS), _MOST_ROWS)
 
     def most_calls(self, node: Node) -> float:
@@ -72,7 +77,7 @@ class CostModel:
             for old, new in zip(slots(node.reads[0]), slots(node.writes), strict=False):
                 if old in self._values:
                     self._values.setdefault(new, self._values[old])
-        for slot in node.written_slots - self._writers.keys():
+        for slot in (slot for slot in node.written_slots if slot not in self._writers):
             self._writers[slot] = (node.name, rows)
             if node.traits.row_wise and node.traits.keeps_count and node.traits.passes_columns:
                 repeats = self._combinations(node) if node.traits.repeatable else inf

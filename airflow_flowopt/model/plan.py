@@ -9,7 +9,7 @@ from airflow_flowopt.model.flow import FlowSpec, Options
 from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.operations import Task
 
-Change = Literal["moved", "removed", "merged", "split", "introduced", "refused"]
+Change = Literal["moved", "removed", "narrowed", "merged", "split", "introduced", "refused"]
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,38 @@ def named_columns(sql: str) -> tuple[str, ...]:
     )
 
 
+def never_null_where(condition: str) -> set[str]:
+    """Columns, in lower case, that are not NULL in any row that passes the condition."""
+    tree = parsed(f"SELECT 1 WHERE {condition}")
+    stack = [tree.args["where"].this] if tree and tree.args.get("where") else []
+    found = set()
+    while stack:
+        match test := stack.pop().unnest():
+            case exp.And():
+                stack += [test.this, test.expression]
+            case exp.Not(this=exp.Is(this=operand, expression=exp.Null())):
+                found.add(_bare_name(operand))
+            case exp.EQ() | exp.NEQ() | exp.GT() | exp.GTE() | exp.LT() | exp.LTE() | exp.Like():
+                if not test.find(exp.Any, exp.All):
+                    found |= {_bare_name(test.this), _bare_name(test.expression)}
+            case exp.Between() | exp.In():
+                found.add(_bare_name(test.this))
+            case _:
+                found.add(_bare_name(test))
+    return found - {""}
+
+
+def is_plain_key(key: str) -> bool:
+    """Whether a sort key is a column by itself, with perhaps a direction."""
+    tree = parsed(f"SELECT 1 ORDER BY {key}")
+    return bool(tree and _bare_name(tree.args["order"].expressions[0].this))
+
+
+def _bare_name(expression: exp.Expr) -> str:
+    is_bare = isinstance(expression, exp.Column) and not expression.table
+    return expression.name.lower() if is_bare else ""
+
+
 def names_its_columns(query: str) -> bool:
     """Whether a query plainly reads no column but those that it mentions."""
     tree = parsed(query)

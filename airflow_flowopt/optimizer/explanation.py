@@ -6,6 +6,7 @@ from typing import Any
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Plan, Shape
 from airflow_flowopt.model.serialization import FORMAT_VERSION
+from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, savings_by_annotation
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.shaping import shape_of
@@ -20,12 +21,24 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
         **_summary(chosen),
         "choices": {},
         "decisions": [asdict(decision) for decision in (*shape.decisions, *chosen.decisions)],
+        "alternatives": [
+            {"order": list(other.order), "estimate": _estimate(other)}
+            for other in alternatives(shape, catalog, cores)
+        ],
+        "precedence": [list(edge) for edge in precedence_edges(shape, catalog)],
+        "advice": [
+            {
+                "step": name,
+                "saving": saving,
+                "text": f"declaring `{name}` pure would save {saving:.0%}",
+            }
+            for name, saving in savings_by_annotation(written, chosen, catalog, cores)
+        ],
         "written": _summary(plan(shape_of(written, optimize=False), catalog, cores)),
     }
 
 
 def _summary(planned: Plan) -> dict[str, Any]:
-    estimate = planned.estimate
     return {
         "order": list(planned.order),
         "tasks": [
@@ -37,13 +50,14 @@ def _summary(planned: Plan) -> dict[str, Any]:
             }
             for segment in planned.shape.segments
         ],
-        "estimate": {
-            "seconds": estimate.seconds,
-            "dollars": estimate.dollars,
-            "work": estimate.work,
-        },
+        "estimate": _estimate(planned),
         "steps": {label: _step(planned, label) for label in planned.order},
     }
+
+
+def _estimate(planned: Plan) -> dict[str, float]:
+    estimate = planned.estimate
+    return {"seconds": estimate.seconds, "dollars": estimate.dollars, "work": estimate.work}
 
 
 def _step(planned: Plan, label: str) -> dict[str, Any]:

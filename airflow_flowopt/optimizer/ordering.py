@@ -6,19 +6,21 @@ turn moves steps into and out of both of its branches, and changes the order of 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import inf
+from math import inf, prod
 
 from airflow_flowopt.costs import objectives, priors
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.model.graph import Graph, rewired, with_input
 from airflow_flowopt.model.plan import NodeEstimate, Shape
 from airflow_flowopt.optimizer.precedence import Chain, Link, chains, precedence
-from airflow_flowopt.optimizer.sequencing import Job, best_order
+from airflow_flowopt.optimizer.sequencing import ALWAYS_EXACT, Job, best_order, rough_order
 
 Score = tuple[float, float]
 
-# Chains overlap at joins. This many links in all, for each node, are enough to settle.
-_LINKS_PER_NODE = 8
+# Work is bounded in links, for each node of the graph. A long chain costs far more than a short.
+_SHORT_LINKS_PER_NODE, _LONG_LINKS_PER_NODE = 12, 2
+# Where a branch has joined a longer chain, that one orders the rest.
+_SHARED_LINKS = 12
 _ROUNDING = 1e-9
 
 
@@ -26,19 +28,20 @@ class Orderer:
     def __init__(self, shape: Shape, model: CostModel, enabled: bool = True) -> None:
         self._shape, self._model, self._enabled = shape, model, enabled
         self.goal = "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
-        self._orders: dict[tuple[tuple[Job, ...], float], list[int]] = {}
-        self._graphs: dict[int, tuple[Graph, Graph]] = {}
+        self._orders: dict[tuple[tuple[Job, ...], float, bool], list[int]] = {}
+        self._rough: dict[int, tuple[Graph, Graph]] = {}
 
     def score(self, graph: Graph) -> Score:
         return objectives.score(self._shape, graph, self._model)
 
-    def best_score(self, graph: Graph) -> Score:
-        return self.score(self.ordered(graph))
-
     def ordered(self, graph: Graph) -> Graph:
-        if id(graph) not in self._graphs:
-            self._graphs[id(graph)] = graph, self._search(graph) if self._enabled else graph
-        return self._graphs[id(graph)][1]
+        return self._search(graph, rough=False)
+
+    def roughly_ordered(self, graph: Graph) -> Graph:
+        """As good for short chains, and much sooner found for long ones."""
+        if id(graph) not in self._rough:
+            self._rough[id(graph)] = graph, self._search(graph, True) if self._enabled else graph
+        return self._rough[id(graph)][1]
 
     def jobs(self, graph: Graph, chain: Chain) -> tuple[tuple[Job, ...], float]:
         """A chain as a problem of sequencing, and the rows that enter it."""
@@ -49,34 +52,42 @@ class Orderer:
         )
         return jobs, _rounded(estimates[chain[0].node.inputs[chain[0].side]].rows_out)
 
-    def _search(self, graph: Graph) -> Graph:
+    def _search(self, graph: Graph, rough: bool) -> Graph:
         score, settled = self.score(graph), set()
-        budget = _LINKS_PER_NODE * len(graph.nodes) + 100
-        while budget > 0:
-            open_chains = (c for c in chains(graph) if len(c) > 1 and _identity(c) not in settled)
-            if (chain := next(open_chains, None)) is None:
-                break
-            budget -= len(chain)
+        size = len(graph.nodes)
+        links = {False: _SHORT_LINKS_PER_NODE * size + 100, True: _LONG_LINKS_PER_NODE * size}
+        pending = _shortest_first(graph)
+        while pending:
+            chain = pending.pop(0)
+            is_long = len(chain) > ALWAYS_EXACT
+            if _identity(chain) in settled or links[is_long] < len(chain):
+                continue
+            links[is_long] -= len(chain)
             settled.add(_identity(chain))
             before = graph
-            for order in self._candidates(before, chain):
+            for order in self._candidates(before, chain, rough and is_long):
                 candidate = reordered(before, chain, order)
                 if _is_better(found := self.score(candidate), score):
                     graph, score = candidate, found
                     settled.add(_identity([chain[index] for index in order]))
+            if graph is not before:
+                # Those that have not had their turn go first, so the long ones get theirs.
+                waiting = {_start(other) for other in pending}
+                pending = sorted(_shortest_first(graph), key=lambda c: _start(c) not in waiting)
         return graph
 
-    def _candidates(self, graph: Graph, chain: Chain) -> list[list[int]]:
+    def _candidates(self, graph: Graph, chain: Chain, rough: bool) -> list[list[int]]:
         jobs, rows = self.jobs(graph, chain)
         problems = [jobs]
         # Where caps make orders tie, the one that carries fewer rows is still the cheaper.
-        most_rows = max(estimate.rows_in for estimate in self._model.estimates(graph).values())
-        if any(job.cap < most_rows for job in jobs):
+        most_rows = rows * prod(min(max(job.selectivity, 1.0), 1e6) for job in jobs[:ALWAYS_EXACT])
+        if len(jobs) <= ALWAYS_EXACT and any(job.cap < most_rows for job in jobs):
             problems.append(tuple(replace(job, cap=inf) for job in jobs))
         for problem in problems:
-            if (problem, rows) not in self._orders:
-                self._orders[problem, rows] = best_order(problem, rows, self.goal)
-        orders = (self._orders[problem, rows] for problem in problems)
+            if (problem, rows, rough) not in self._orders:
+                search = rough_order if rough else best_order
+                self._orders[problem, rows, rough] = search(problem, rows, self.goal)
+        orders = (self._orders[problem, rows, rough] for problem in problems)
         return [order for order in orders if order != sorted(order)]
 
     def _job(self, link: Link, after: frozenset[int], estimates: Mapping[str, NodeEstimate]) -> Job:
@@ -99,6 +110,20 @@ def reordered(graph: Graph, chain: Chain, order: Sequence[int]) -> Graph:
         previous = link.node.name
     end = {chain[-1].node.name: previous}
     return graph.with_nodes(in_place_of.get(node.name) or rewired(node, end) for node in graph)
+
+
+def _shortest_first(graph: Graph) -> list[Chain]:
+    covered: set[str] = set()
+    found = []
+    for chain in sorted(chains(graph), key=len, reverse=True):
+        own = [link.node.name for link in chain if link.node.name not in covered]
+        covered.update(own)
+        found.append(chain[: max(len(own) + _SHARED_LINKS, ALWAYS_EXACT)])
+    return sorted((chain for chain in found if len(chain) > 1), key=len)
+
+
+def _start(chain: Chain) -> str:
+    return chain[0].node.inputs[chain[0].side]
 
 
 def _identity(chain: Sequence[Link]) -> tuple[object, ...]:

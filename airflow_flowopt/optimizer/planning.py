@@ -1,11 +1,11 @@
 """Plans the work inside a shape's segments, with whatever is known of the data by then."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.objectives import estimate
 from airflow_flowopt.model.graph import Graph, slots
-from airflow_flowopt.model.plan import Plan, Shape
+from airflow_flowopt.model.plan import Decision, Plan, Shape
 from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.guards import guarded
 from airflow_flowopt.optimizer.lowering import Catalog, lower
@@ -20,18 +20,23 @@ def plan(
     shape: Shape, catalog: Catalog | None = None, cores: int = 1, skipped: Collection[str] = ()
 ) -> Plan:
     written, context = prepared(shape, catalog or Catalog(), cores, skipped)
-    graph = unordered = written
-    for rule in RULES:
-        if shape.applies(rule.__name__):
-            unordered = graph
-            graph = _applied(rule, graph, context)
+    unordered, graph = rewritten(written, context)
     if shape.applies(order_steps.__name__):
         context.decisions.extend(refusals(graph, order_steps.__name__))
-    else:
-        unordered = graph
+    if shape.optimized:
+        context.decisions.extend(_shared_calls(graph))
     graph = guarded(unordered, graph)
     decisions = tuple(dict.fromkeys(context.decisions))
     return Plan(shape, graph, estimate(shape, graph, context.model), decisions)
+
+
+def rewritten(graph: Graph, context: Context) -> tuple[Graph, Graph]:
+    """The graph after every rule but the ordering, and after that too."""
+    for rule in RULES:
+        unordered = graph
+        if context.shape.applies(rule.__name__):
+            graph = _applied(rule, graph, context)
+    return unordered, graph
 
 
 def prepared(
@@ -43,6 +48,17 @@ def prepared(
     model = CostModel(graph, cores)
     orderer = Orderer(shape, model, enabled=shape.applies(order_steps.__name__))
     return graph, Context(shape, model, orderer)
+
+
+def _shared_calls(graph: Graph) -> Iterator[Decision]:
+    """Steps of one function are factorized as they run: see `runtime.execution.calls`."""
+    firsts: dict[str, str] = {}
+    for node in graph:
+        if node.function and node.shares_calls:
+            first = firsts.setdefault(node.function.key, node.label)
+            if first != node.label:
+                reason = f"within a task, it reuses the results of '{first}' for equal inputs"
+                yield Decision("share_calls", "merged", node.label, reason)
 
 
 def _stage_of(shape: Shape) -> Mapping[str, object]:

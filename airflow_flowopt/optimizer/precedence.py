@@ -73,6 +73,25 @@ def chain_from(graph: Graph, link: Link) -> Chain:
     return tuple(links)
 
 
+def branch_chain(graph: Graph, start: Link) -> tuple[Chain, dict[str, str]]:
+    """The chain that starts a branch of a fork, and what the fork calls the branch's slots."""
+    if start.node.traits.kind != "relabel":
+        return chain_from(graph, start), {}
+    edges = graph.consumers[start.node.name]
+    to_fork = dict(zip(slots(start.node.writes), slots(start.node.reads[0]), strict=True))
+    return chain_from(graph, Link(*edges[0])) if len(edges) == 1 else (), to_fork
+
+
+def first_in_branch(graph: Graph, start: Link) -> list[Node]:
+    """The row-wise nodes that could run first in a branch, as they would read the fork's slots."""
+    chain, to_fork = branch_chain(graph, start)
+    return [
+        link.node.renamed(link.node.name, to_fork)
+        for link, before in zip(chain, precedence(graph, chain), strict=True)
+        if not before and link.is_row_wise
+    ]
+
+
 def row_by_row_above(graph: Graph, node: Node) -> Iterator[Node]:
     """The nodes that each of a node's rows has come through, with the values that it had there."""
     stack = [graph[node.inputs[0]]]

@@ -26,10 +26,11 @@ def _held_back(graph: Graph, link: Link) -> str | None:
     for _ in range(_STEPS_LOOKED_BACK):
         if not earlier.inputs:
             return None
-        if len(graph.consumers[earlier.name]) > 1:
-            reason = reason or f"other steps also take the rows of '{earlier.label}'"
+        forks = len(graph.consumers[earlier.name]) > 1
         if earlier.label != link.node.label:
             reason = reason or obstacle(graph, link, Link(earlier))
+            if forks:
+                reason = reason or f"other steps also take the rows of '{earlier.label}'"
             if earlier.is_costly:
                 return f"stays behind '{earlier.label}': {reason or 'moving it gains nothing'}"
         elif earlier.function:

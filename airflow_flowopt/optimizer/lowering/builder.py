@@ -51,6 +51,9 @@ class View:
     def get(self, name: str) -> tuple[str, str] | None:
         return next((pair for pair in self.columns if pair[0].lower() == name.lower()), None)
 
+    def may_have(self, name: str) -> bool:
+        return bool(self.get(name) or (self.rest and name.lower() not in self.gone))
+
     def with_columns(self, node: str, written: Columns) -> "View":
         """Each written column takes the place of its namesake, or else goes last."""
         merged = {name.lower(): (name, slot) for name, slot in (*self.columns, *written)}
@@ -65,6 +68,8 @@ class Builder:
         self.distinct: dict[str, float] = {}
         # The columns that a node of unknown schema must have, since later steps read them.
         self._implied: dict[str, dict[str, tuple[str, str]]] = {}
+        # For a union or relabelling of unknown schemas: the views from which such columns come.
+        self.comes_from: dict[str, list[View]] = {}
 
     def graph(self) -> Graph:
         nodes = (
@@ -127,10 +132,16 @@ class Builder:
     def column(self, view: View, name: str) -> tuple[str, str]:
         if found := view.get(name):
             return found
-        if view.rest is None or name.lower() in view.gone:
+        if view.rest is None or not view.may_have(name):
             raise unknown_column(name, view.columns)
         implied = self._implied.setdefault(view.rest, {})
-        return implied.setdefault(name.lower(), (name, slot_of(name, view.rest)))
+        if name.lower() not in implied:
+            implied[name.lower()] = name, slot_of(name, view.rest)
+            if sources := self.comes_from.get(view.rest):
+                node = self.nodes[view.rest]
+                more = (self.columns(s, [name] if s.may_have(name) else []) for s in sources)
+                self.amend(node, reads=tuple(map(tuple.__add__, node.reads, more)))
+        return implied[name.lower()]
 
     def columns(self, view: View, names: Iterable[str]) -> Columns:
         return tuple(self.column(view, name) for name in unique(names))
@@ -146,7 +157,7 @@ class Builder:
         """The columns that SQL expressions may read."""
         if view.rest:
             for name in (name for text in texts for name in named_columns(text)):
-                if name.lower() not in view.gone:
+                if view.may_have(name):
                     self.column(view, name)
         if any(facts(text).reads_all for text in texts):
             return self.known(view)

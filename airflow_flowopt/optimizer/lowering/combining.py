@@ -19,6 +19,7 @@ def branch(builder: Builder, step: Step, view: View) -> View:
     for old, new in zip(slots(columns), slots(node.writes), strict=True):
         if old in builder.types:
             builder.types[new] = builder.types[old]
+    builder.comes_from[node.name] = [view]
     return View(node.name, node.writes, view.rest and node.name, view.gone)
 
 
@@ -32,6 +33,7 @@ def union(builder: Builder, step: Step, views: list[View]) -> View:
     writes = [names[name] for name in order]
     node = builder.add(step, Union(), traits.UNION, inputs, writes, hints=step.hints)
     builder.typed(node)
+    builder.comes_from[node.name] = views
     return View(node.name, node.writes, node.name if any(view.rest for view in views) else None)
 
 

@@ -12,6 +12,8 @@ from airflow_flowopt.optimizer.rules.imply_filters import imply_filters
 from airflow_flowopt.optimizer.rules.order_steps import order_steps
 from airflow_flowopt.optimizer.rules.reduce_by_semi_joins import reduce_by_semi_joins
 from airflow_flowopt.optimizer.rules.remove_unused import remove_unused
+from airflow_flowopt.optimizer.rules.share_sorts import share_sorts
+from airflow_flowopt.optimizer.rules.tighten_outer_joins import tighten_outer_joins
 
 Rule = Callable[[Graph, Context], Graph]
 
@@ -20,8 +22,10 @@ RULES: tuple[Rule, ...] = (
     absorb_repeats,
     commute_tests,
     remove_unused,
+    tighten_outer_joins,
     distribute_over_unions,
     distribute_over_forks,
+    share_sorts,
     imply_filters,
     reduce_by_semi_joins,
     order_steps,

@@ -17,8 +17,10 @@ def distribute_over_forks(graph: Graph, context: Context) -> Graph:
         run = _run_ending_at(graph, forks.pop(0))
         best, best_gain, moved = graph, 0.0, run
         for start in (index for index, node in enumerate(run) if node.is_costly):
+            if not context.can_try(graph, run[-1].label):
+                break
             changed = _distributed(graph, run[start:])
-            if (gain := context.gain(graph, changed)) > best_gain:
+            if (gain := context.gain(graph, changed, run[-1].label)) > best_gain:
                 best, best_gain, moved = changed, gain, run[start:]
         if best is not graph:
             for node in moved:

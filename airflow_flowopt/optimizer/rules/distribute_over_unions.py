@@ -20,7 +20,7 @@ def distribute_over_unions(graph: Graph, context: Context) -> Graph:
         changed = graph
         for link in prefix:
             changed = _distributed(changed, changed[name], changed[link.node.name], link.side)
-        if gain := context.gain(graph, changed):
+        if gain := context.gain(graph, changed, graph[name].label):
             graph = changed
             for link in prefix:
                 reason = f"runs in each branch of '{graph[name].label}', which saves {gain:.0%}"

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from airflow_flowopt.model import traits
 from airflow_flowopt.model.flow import Hints
-from airflow_flowopt.model.graph import Columns, Graph, Node, slots
+from airflow_flowopt.model.graph import Columns, Graph, Node
 from airflow_flowopt.model.operations import Filter
 from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.optimizer.context import Context
-from airflow_flowopt.optimizer.precedence import Link, chain_from, precedence
+from airflow_flowopt.optimizer.precedence import Link, first_in_branch
 
 _LENIENT = traits.FILTER.refine("implied filter", may_raise=False)
 # Any other template, such as an XCom, could render differently in an earlier task.
@@ -27,7 +27,7 @@ def imply_filters(graph: Graph, context: Context) -> Graph:
             continue
         if not any(graph[above].is_costly for above in graph.ancestors[name]):
             continue
-        branches = [_filters_on(graph, name, Link(*edge)) for edge in edges]
+        branches = [_filters_on(graph, Link(*edge)) for edge in edges]
         if not all(branches) or (implied := _either(graph, node, branches, context)) is None:
             continue
         if hands_off:
@@ -38,7 +38,7 @@ def imply_filters(graph: Graph, context: Context) -> Graph:
             *(replace(o, prefiltered=o.prefiltered * kept) for o in originals)
         )
         changed = changed.with_inserted(implied)
-        if gain := context.gain(graph, changed):
+        if gain := context.gain(graph, changed, node.label):
             graph = changed
             labels = dict.fromkeys(repr(test.label) for tests in branches for test in tests)
             reason = f"drops early what {' and '.join(labels)} would drop, which saves {gain:.0%}"
@@ -46,22 +46,12 @@ def imply_filters(graph: Graph, context: Context) -> Graph:
     return graph
 
 
-def _filters_on(graph: Graph, source: str, link: Link) -> list[Node]:
-    """The SQL filters that could be the first steps of a branch, reading the source's slots."""
-    back: dict[str, str] = {}
-    if link.node.traits.kind == "relabel":
-        back = dict(zip(slots(link.node.writes), slots(link.node.reads[0]), strict=True))
-        if len(edges := graph.consumers[link.node.name]) != 1:
-            return []
-        link = Link(*edges[0])
-    chain = chain_from(graph, link)
+def _filters_on(graph: Graph, start: Link) -> list[Node]:
     return [
-        member.node.renamed(member.node.name, back)
-        for member, before in zip(chain, precedence(graph, chain), strict=True)
-        if not before
-        and member.is_row_wise
-        and isinstance(member.node.operation, Filter)
-        and all(map(_SAME_IN_EVERY_TASK.fullmatch, JINJA.findall(_condition(member.node))))
+        node
+        for node in first_in_branch(graph, start)
+        if isinstance(node.operation, Filter)
+        and all(map(_SAME_IN_EVERY_TASK.fullmatch, JINJA.findall(_condition(node))))
     ]
 
 

@@ -30,7 +30,7 @@ def reduce_by_semi_joins(graph: Graph, context: Context) -> Graph:
             if side in join.traits.row_wise:
                 reduced = replace(reduced, prefiltered=reducer.hints.selectivity or 1.0)
             changed = graph.with_changed(reducer, reduced)
-            if gain := context.gain(graph, changed):
+            if gain := context.gain(graph, changed, join.label):
                 graph = changed
                 reason = f"drops early what '{join.label}' will not match, which saves {gain:.0%}"
                 context.note("introduced", reducer.label, reason)
@@ -42,9 +42,11 @@ def _could_gain(graph: Graph, join: Node, side: int, context: Context) -> bool:
     """Whether a costly step on that side is still ahead of the join in the best order."""
     if side == 0 and join.hints.selectivity is not None and join.hints.selectivity >= 1:
         return False
-    ordered = context.orderer.ordered(graph)
     own = graph.ancestors[join.inputs[side]] - graph.ancestors[join.inputs[1 - side]]
-    return any(graph[name].is_costly for name in own & ordered.ancestors[join.name])
+    costly = {name for name in own if graph[name].is_costly}
+    if not costly or not context.can_try(graph, join.label):
+        return False
+    return not costly.isdisjoint(context.orderer.roughly_ordered(graph).ancestors[join.name])
 
 
 def _reducer(join: Node, operation: Join, side: int) -> Node:

@@ -19,7 +19,7 @@ def remove_unused(graph: Graph, context: Context) -> Graph:
         elif kept and isinstance(node.operation, op.Read | op.Aggregate) and kept != node:
             unused = (repr(name) for name, slot in node.writes if slot not in kept.written_slots)
             if names := ", ".join(unused):
-                context.note("removed", node.label, f"no output needs its {names}")
+                context.note("narrowed", node.label, f"leaves out {names}, which no output needs")
     return pruned
 
 

@@ -1,6 +1,11 @@
 """Orders a chain of jobs under precedence constraints."""
 
 from airflow_flowopt.optimizer.sequencing.jobs import Job, price
-from airflow_flowopt.optimizer.sequencing.search import best_order, ranked_orders
+from airflow_flowopt.optimizer.sequencing.search import (
+    ALWAYS_EXACT,
+    best_order,
+    ranked_orders,
+    rough_order,
+)
 
-__all__ = ["Job", "best_order", "price", "ranked_orders"]
+__all__ = ["ALWAYS_EXACT", "Job", "best_order", "price", "ranked_orders", "rough_order"]

@@ -12,9 +12,10 @@ from airflow_flowopt.optimizer.sequencing.exact import cheapest_order
 from airflow_flowopt.optimizer.sequencing.jobs import Job, is_bottleneck
 from airflow_flowopt.optimizer.sequencing.stability import closest_to_written
 
-_ALWAYS_EXACT = 20  # jobs; a chain this short has no budget
+ALWAYS_EXACT = 20  # jobs; a chain this short has no budget
 _NEVER_EXACT = 100  # jobs; a longer section with no cut would only waste its budget on a proof
 _WORK_PER_JOB = 7_000
+_ROUGH_WORK_PER_JOB = 300
 _MOST_WORK = 20_000_000
 _WORK_ON_ALTERNATIVES = 500_000
 
@@ -29,7 +30,7 @@ def best_order(
     """
     chain = Chain(jobs, rows)
     work = effort * min(chain.size * max(_WORK_PER_JOB, 15 * chain.size), _MOST_WORK)
-    exact = chain.size <= _ALWAYS_EXACT
+    exact = chain.size <= ALWAYS_EXACT
     sections = [(section, work * section.size / chain.size) for section in chain.sections()]
     if is_bottleneck(objective):
         starts = [_flattest(section, share, exact) for section, share in sections]
@@ -43,6 +44,14 @@ def best_order(
         orders.append(_cheapest(section, start, share, exact))
     # Tidying is not scaled by effort: a hurried search leaves no fewer needless moves.
     return closest_to_written(chain, _joined(orders), Budget(chain.size * _WORK_PER_JOB / 2))
+
+
+def rough_order(jobs: Sequence[Job], rows: float, objective: str) -> list[int]:
+    """A good order in a fraction of the time, for pricing a plan that may never run."""
+    if len(jobs) <= ALWAYS_EXACT or is_bottleneck(objective):
+        return best_order(jobs, rows, objective, effort=0.05)
+    budget = Budget(len(jobs) * _ROUGH_WORK_PER_JOB)
+    return _local_optimum(Chain(jobs, rows), list(range(len(jobs))), budget)
 
 
 def ranked_orders(jobs: Sequence[Job], rows: float, objective: str, count: int) -> list[list[int]]:

@@ -1,0 +1,109 @@
+"""What could have been: other orders, what forces this one, and what an annotation would buy."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from airflow_flowopt.costs.objectives import estimate
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.plan import Plan, Shape
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.ordering import reordered
+from airflow_flowopt.optimizer.planning import plan, prepared, rewritten
+from airflow_flowopt.optimizer.precedence import chains, precedence
+from airflow_flowopt.optimizer.sequencing import ranked_orders
+from airflow_flowopt.optimizer.shaping import shape_of
+
+_ALTERNATIVES = 5
+_MOST_CHAINS = 8
+_MOST_FUNCTIONS = 20
+_LEAST_SAVING = 0.01
+
+
+def alternatives(shape: Shape, catalog: Catalog, cores: int) -> list[Plan]:
+    """The best orders, the chosen one first. Each differs from it in one chain."""
+    written, context = prepared(shape, catalog, cores)
+    chosen = rewritten(written, context)[1]
+    graphs = [chosen]
+    if shape.applies("order_steps"):
+        for chain in sorted(chains(chosen), key=len, reverse=True)[:_MOST_CHAINS]:
+            jobs, rows = context.orderer.jobs(chosen, chain)
+            orders = ranked_orders(jobs, rows, context.orderer.goal, _ALTERNATIVES)
+            graphs += [reordered(chosen, chain, order) for order in orders]
+    by_order: dict[tuple[str, ...], Plan] = {}
+    for graph in [chosen, *sorted(graphs[1:], key=context.orderer.score)]:
+        found = Plan(shape, graph, estimate(shape, graph, context.model))
+        by_order.setdefault(found.order, found)
+    return list(by_order.values())[:_ALTERNATIVES]
+
+
+def precedence_edges(shape: Shape, catalog: Catalog) -> list[tuple[str, str]]:
+    """Pairs of steps of which the first must stay ahead, less those that others imply."""
+    import networkx as nx
+
+    graph = prepared(shape, catalog, cores=1)[0]
+    free = _free_pairs(graph)
+    work = {node.name: node.label for node in graph if not node.is_bookkeeping}
+    place = {label: index for index, label in enumerate(dict.fromkeys(work.values()))}
+    must: nx.DiGraph[str] = nx.DiGraph()
+    must.add_edges_from(
+        (work[first], label)
+        for name, label in work.items()
+        for first in graph.ancestors[name] & work.keys()
+        if (first, name) not in free and place[work[first]] < place[label]
+    )
+    for step in shape.flow.steps:
+        awaited = (name for name in step.after + step.follows if {name, step.name} <= place.keys())
+        must.add_edges_from((name, step.name) for name in awaited if place[name] < place[step.name])
+    return sorted(nx.transitive_reduction(must).edges, key=lambda e: (place[e[1]], place[e[0]]))
+
+
+def savings_by_annotation(
+    written: FlowSpec, chosen: Plan, catalog: Catalog, cores: int
+) -> Iterator[tuple[str, float]]:
+    """Each unannotated row function, and the share of the time that being pure would save."""
+    shape = chosen.shape
+    unknown = {
+        function.key: function.name
+        for step in written.steps
+        if isinstance(step.operation, op.Derive | op.Filter)
+        for function in op.functions_in(step.operation)
+        if function.effect == "unknown"
+    }
+    for key, name in list(unknown.items())[: _MOST_FUNCTIONS if shape.optimized else 0]:
+        flow = replace(written, steps=tuple(_declared_pure(step, key) for step in written.steps))
+        other = plan(shape_of(flow, True, shape.disabled_rules), catalog, cores)
+        if (saving := 1 - other.estimate.seconds / chosen.estimate.seconds) >= _LEAST_SAVING:
+            yield name, saving
+
+
+def _free_pairs(graph: Graph) -> set[tuple[str, str]]:
+    free = set()
+    for chain in chains(graph):
+        before: list[set[int]] = []
+        for index, direct in enumerate(precedence(graph, chain)):
+            before.append(set(direct).union(*(before[first] for first in direct)))
+            for first in set(range(index)) - before[index]:
+                # A step that passes a join passes all of its other branch too.
+                passed = {chain[first].node.name}.union(
+                    *(graph.ancestors[name] for name in chain[first].other_inputs)
+                ) - graph.ancestors[chain[0].node.inputs[chain[0].side]]
+                free.update((name, chain[index].node.name) for name in passed)
+    return free
+
+
+def _declared_pure(step: Step, key: str) -> Step:
+    def declared(value: str | Function) -> str | Function:
+        if isinstance(value, Function) and value.key == key:
+            return replace(value, effect="pure")
+        return value
+
+    match step.operation:
+        case op.Filter(condition):
+            return replace(step, operation=op.Filter(declared(condition)))
+        case op.Derive(parts):
+            changed = tuple(replace(part, value=declared(part.value)) for part in parts)
+            return replace(step, operation=op.Derive(changed))
+    return step

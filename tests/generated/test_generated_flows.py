@@ -1,0 +1,81 @@
+"""No plan changes a result: whole flows, drawn at random, against a plain-Python interpreter.
+
+GENERATED_FLOWS=20000 runs many more than the quick default.
+"""
+
+import os
+import random
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, seed, settings
+from hypothesis import strategies as st
+
+from airflow_flowopt.model import traits
+from airflow_flowopt.optimizer import planning, precedence
+from airflow_flowopt.optimizer.rules import reduce_by_semi_joins as semi_joins
+from airflow_flowopt.runtime.execution.evaluation import Evaluator
+from tests.generated.trial import Trials
+
+FLOWS = int(os.environ.get("GENERATED_FLOWS", 120))
+
+
+@pytest.fixture
+def trials(tmp_path):
+    with Trials(tmp_path).opened() as opened:
+        yield opened
+
+
+def test_every_plan_gives_the_interpreters_rows(trials):
+    @seed(1)
+    @settings(
+        max_examples=FLOWS,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=True))
+    def compare(draws):
+        trials.compare(draws)
+
+    compare()
+    assert trials.runs > 3 * trials.flows
+    assert all(trials.fired[rule] for rule in ("order_steps", "remove_unused", "guards"))
+
+
+def _allow(kind_of_obstacle):
+    """Precedence that no longer knows one of its reasons."""
+    sound = precedence._trait_obstacle
+
+    def obstacle(*links):
+        reason = sound(*links)
+        return None if reason and kind_of_obstacle in reason else reason
+
+    return lambda patch: patch.setattr(precedence, "_trait_obstacle", obstacle)
+
+
+BROKEN_RULES = {
+    "filters cross limits and windows": _allow("depends on which rows it sees"),
+    "filters on any column cross distinct": _allow("is not a key"),
+    "external functions move ahead of filters": _allow("it is external"),
+    "steps cross the padded side of a join": lambda patch: patch.setitem(
+        traits.JOINS, "left", traits.JOINS["inner"]
+    ),
+    "the kept side of an outer join is reduced": lambda patch: patch.setitem(
+        semi_joins._SIDES_THAT_MUST_MATCH, "left", (0,)
+    ),
+    "moved steps have no guards": lambda patch: patch.setattr(
+        planning, "guarded", lambda _, moved: moved
+    ),
+    "marked rows never raise": lambda patch: patch.setattr(
+        Evaluator, "_raise_if_marked", lambda *_: None
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN_RULES)
+def test_a_broken_rule_is_caught(fault, trials, monkeypatch):
+    BROKEN_RULES[fault](monkeypatch)
+    with pytest.raises(AssertionError, match=r"output \d+ is|failed with|external calls"):
+        for number in range(1000):
+            trials.compare(random.Random(number))

@@ -1,0 +1,247 @@
+"""Runs a drawn flow under many plans, and compares each with the interpreter."""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from unittest.mock import patch
+
+import pyarrow.parquet as pq
+from upath import UPath
+
+from airflow_flowopt import Flow, FlowError
+from airflow_flowopt.engines.duckdb.session import session
+from airflow_flowopt.optimizer.shaping import RULE_NAMES, shape_of
+from airflow_flowopt.runtime import catalog, segment
+from airflow_flowopt.runtime.execution import evaluation, stage
+from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.store import Store
+from tests.generated.generator import CALLS, Generator, World
+from tests.generated.interpreter import CheckFailed
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+STAND_INS = [{int: None, bool: False}, {int: 1, bool: True}, {int: 4, bool: True}]
+OBJECTIVES = ["elapsed", "sum", "bottleneck", "critical_path", "throughput"]
+# These only make room for ordering, so by themselves they would never fire.
+NEED_ORDERING = ("distribute", "imply", "reduce", "split", "tighten", "share")
+
+
+class PlainHost:
+    text = value = redact = staticmethod(lambda text: text)
+    log = progress = staticmethod(lambda *_: None)
+    location = staticmethod(lambda url, conn_id=None: UPath(url))
+    means_skip = staticmethod(lambda error: False)
+
+
+class SamePlan(Exception):
+    pass
+
+
+@dataclass
+class Trials:
+    """One database for all runs, which would otherwise spend most of their time opening it."""
+
+    folder: object
+    flows: int = 0
+    runs: int = 0
+    fired: Counter = field(default_factory=Counter)
+    _seen: set = field(default_factory=set)
+    _bound: dict = field(default_factory=dict)
+    _scans: dict = field(default_factory=dict)
+
+    @contextmanager
+    def opened(self):
+        (self.folder / "scratch").mkdir(exist_ok=True)
+        with ExitStack() as stack:
+            db = stack.enter_context(session(self.folder / "scratch", NOW, 1, "", str(self.folder)))
+            replacements = [
+                (segment, "open_session", lambda *_: nullcontext(db)),
+                (segment, "plan", self._planning(segment.plan)),
+                (catalog, "bind", self._remembering(catalog.bind)),
+                (catalog, "scan", self._scanning(catalog.scan)),
+                (catalog.DataCatalog, "_distinct", lambda *_: {}),
+                (evaluation, "_COUNTING_SECONDS", 0),
+                (stage.Stage, "_log", lambda _: None),
+            ]
+            for owner, name, value in replacements:
+                stack.enter_context(patch.object(owner, name, value))
+            stack.enter_context(patch("os.fsync"))
+            yield self
+
+    def compare(self, random):
+        drawn = Generator(random)
+        for leftover in (self.folder / "scratch").glob("*.parquet"):
+            leftover.unlink()
+        for path, table in drawn.sources.items():
+            pq.write_table(table, self.folder / path)
+        readings = [_interpreted(drawn, stand_in) for stand_in in STAND_INS]
+        self.flows += 1
+        self._seen.clear(), self._bound.clear(), self._scans.clear()
+        written_succeeds = False
+        for name, flow, settings in self._variants(drawn, random):
+            try:
+                outputs = self._run(drawn, flow, settings)
+            except SamePlan:
+                continue
+            except FlowError as error:
+                outputs = error
+            except Exception as error:
+                raise AssertionError(f"{name} crashed on\n{drawn}") from error
+            self.runs += 1
+            written_succeeds |= name == "written" and not isinstance(outputs, FlowError)
+            problem = _problem(drawn, readings, outputs, written_succeeds)
+            assert not problem, f"{name}: {problem}\n{drawn}"
+
+    def _variants(self, drawn, random):
+        flow = _flow(drawn, self.folder)
+        as_tasks = random.random() < 0.1
+        others = [rule for rule in RULE_NAMES if rule != "merge_steps"]
+        yield "written", flow, {"optimize": False} if as_tasks else {"disabled_rules": others}
+        yield "optimized", flow, {}
+        for rule in others:
+            on = {rule, "order_steps"} if rule.startswith(NEED_ORDERING) else {rule}
+            yield f"only {rule}", flow, {"disabled_rules": [r for r in others if r not in on]}
+        for number in range(3):
+            yield f"alternative {number}", _flow(drawn, self.folder, random), {}
+
+    def _run(self, drawn, flow, settings):
+        flow, spec = flow
+        shape = shape_of(spec, **settings)
+        program = Program(shape, flow.implementations, flow.base)
+        self._is_one_stage = (
+            len(shape.segments) == 1 and len(segment.stages(shape.flow, shape.segments[0])) == 1
+        )
+        if not self._is_one_stage:
+            self._unless_seen(
+                shape.segments,
+                segment.plan(shape).graph.nodes,
+                len(settings.get("disabled_rules", ())) > 0,
+            )
+        self.fired.update(
+            {decision.rule for decision in shape.decisions if decision.change != "refused"}
+        )
+        run = Store(UPath(self.folder / "store")) / "run"
+        run.remove()
+        CALLS.clear()
+        receipts = {}
+        for task in shape.segments:
+            attempt = segment.Attempt(run, "0", "0", NOW, Limits(workers=1))
+            upstream = [receipts[name] for name in task.needs]
+            receipts[task.task_id] = segment.run_segment(
+                program, task, upstream, attempt, PlainHost
+            ).receipt
+        tables = {
+            index: pq.ParquetFile(self.folder / f"out{index}.parquet").read(use_threads=False)
+            for index in drawn.outputs
+        }
+        return {index: (table.column_names, table.to_pylist()) for index, table in tables.items()}
+
+    def _unless_seen(self, *plan):
+        if plan in self._seen:
+            raise SamePlan
+        self._seen.add(plan)
+
+    def _planning(self, plan):
+        def planned(shape, *data):
+            found = plan(shape, *data)
+            if data and self._is_one_stage:
+                self._unless_seen(
+                    *((n.name, n.inputs, n.reads, n.writes, n.error) for n in found.graph)
+                )
+            self.fired.update({d.rule for d in found.decisions if d.change != "refused"})
+            self.fired["guards"] += any(node.traits.kind == "raise" for node in found.graph)
+            return found
+
+        return planned
+
+    def _remembering(self, bind):
+        def bound(db, node, types, fill):
+            key = (
+                node.operation,
+                node.reads,
+                node.writes,
+                tuple(types[s] for s in sorted(node.read_slots)),
+            )
+            if key not in self._bound:
+                self._bound[key] = bind(db, node, types, fill)
+            return self._bound[key]
+
+        return bound
+
+    def _scanning(self, scan):
+        def scanned(connection, files, *rest):
+            if files[0] not in self._scans:
+                self._scans[files[0]] = scan(connection, files, *rest)
+            return self._scans[files[0]]
+
+        return scanned
+
+
+def _flow(drawn, folder, random=None):
+    """With `random`, wild hints and settings lead the optimizer to other plans."""
+    objective = random.choice(OBJECTIVES) if random else "elapsed"
+    flow, steps = Flow("generated", base=folder, objective=objective), []
+    for drawn_step in drawn.steps:
+        step = drawn_step.write(
+            *(steps[index] for index in drawn_step.inputs) if drawn_step.inputs else [flow]
+        )
+        steps.append(step)
+        if random and not drawn_step.inputs:
+            step.hint(rows=10 ** random.randint(2, 7))
+        elif random and drawn_step.text != "rejects":
+            step.hint(cost=random.choice([None, None, 10 ** random.uniform(-8, -2)]))
+            if drawn_step.text.startswith(("filter", "join", "explode")):
+                step.hint(selectivity=random.choice([None, 0.01, 0.1, 0.9, 3]))
+            if random.random() < 0.02:
+                step.options(retries=1)
+    for index in drawn.outputs:
+        steps[index].write(f"out{index}.parquet")
+    return flow, flow.spec()
+
+
+def _interpreted(drawn, stand_in):
+    world, tables = World(stand_in), []
+    try:
+        for step in drawn.steps:
+            tables.append(step.mean(world, *(tables[index] for index in step.inputs)))
+    except CheckFailed:
+        return world, None
+    columns = {index: list(drawn.steps[index].shape.columns) for index in drawn.outputs}
+    return world, {index: (columns[index], tables[index]) for index in drawn.outputs}
+
+
+def _problem(drawn, readings, outputs, written_succeeds):
+    world, expected = readings[0]
+    if isinstance(outputs, FlowError):
+        may_fail = (world.raised or expected is None) and not written_succeeds
+        return None if may_fail else f"failed with {outputs}"
+    # It may be spared a failing row only if no value in its place would have changed anything.
+    for _, tables in readings:
+        if tables is None:
+            return "passed a check that fails"
+        for index, (columns, rows) in tables.items():
+            arrange = list if drawn.steps[index].shape.ordered else Counter
+            found_columns, found = outputs[index]
+            values = [
+                arrange(tuple(row[c] for c in columns) for row in side)
+                if found_columns == columns
+                else None
+                for side in (found, rows)
+            ]
+            if found_columns != columns or values[0] != values[1]:
+                return f"output {index} is {found_columns} {found}, not {columns} {rows}"
+    return None if world.raised else _problem_with_calls(drawn, world.calls)
+
+
+def _problem_with_calls(drawn, written):
+    def of(calls, kind):
+        return [call for call in calls if call[0].startswith(kind)]
+
+    if extra := Counter(of(CALLS, "external")) - Counter(of(written, "external")):
+        return f"made external calls that the written flow would not: {extra}"
+    if Counter(of(CALLS, "unknown")) != Counter(of(written, "unknown")):
+        return "showed an unannotated function other rows"
+    for tag in drawn.in_order:
+        if [c for c in CALLS if c[0] == tag] != [c for c in written if c[0] == tag]:
+            return f"showed {tag} its rows in another order"
+    return None
