@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from airflow_flowopt.authoring import kinds
     from airflow_flowopt.authoring.bindings import constant, param, resource
     from airflow_flowopt.authoring.flow import Flow
     from airflow_flowopt.authoring.udf import udf
     from airflow_flowopt.model.errors import FlowError
 
 __version__ = "0.1.0"
-__all__ = ["Flow", "FlowError", "constant", "param", "resource", "udf"]
+__all__ = ["Flow", "FlowError", "constant", "kinds", "param", "resource", "udf"]
 
 # Airflow imports every provider on every command, so the public names load on first use.
 _HOMES = {
@@ -24,6 +25,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "kinds":
+        return import_module(f"{__name__}.authoring.kinds")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

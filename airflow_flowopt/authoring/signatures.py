@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import Parameter
 from typing import Any, Literal, get_args, get_origin
@@ -20,7 +20,7 @@ from airflow_flowopt.authoring.column_types import (
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.function import Argument
 from airflow_flowopt.runtime.functions.implementation import Binding, Constant, Form, Input
-from airflow_flowopt.runtime.functions.values.types import NULL, ValueType
+from airflow_flowopt.runtime.functions.values.types import NULL, ValueType, struct_of
 
 Role = Literal["row", "table", "source", "sink"]
 
@@ -76,6 +76,17 @@ class Signature:
                 "defaults, or values with `.bind(...)`."
             )
         return shape
+
+    def declared(
+        self, shape: Shape, reads: Sequence[str], writes: Sequence[tuple[str, object]]
+    ) -> Shape:
+        """A table function that says its columns is a function from those to a record."""
+        try:
+            types = {n: NULL if t is None else declared_type(t, self._scope) for n, t in writes}
+        except Unsupported as reason:
+            raise self._error(f"has a type in writes= that cannot be used: {reason}.") from None
+        arguments = [Argument(column, column) for column in reads]
+        return replace(shape, arguments=arguments, returns=struct_of(types), batched=True)
 
     def _parameters_of(self, role: Role, bound: Mapping[str, Binding | str]) -> Shape:
         shape = Shape()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.operations import Apply, Operation
+from airflow_flowopt.authoring.udf import declaring
+from airflow_flowopt.model.operations import Apply, Assignment, Derive, Operation
 
 if TYPE_CHECKING:
     from airflow_flowopt.authoring.flow import Flow
@@ -15,6 +15,6 @@ if TYPE_CHECKING:
 def apply_operation(
     flow: Flow, function: Callable[..., Any], declaration: Mapping[str, Any]
 ) -> Operation:
-    for name in declaration:
-        raise FlowError(f"apply() has no option '{name}'.")
-    return Apply(flow.function(function, "table"))
+    """A function that declares its columns only adds or replaces some, as any derive does."""
+    described = flow.function(declaring(function, declaration), "table")
+    return Derive((Assignment(None, described),)) if described.outputs else Apply(described)

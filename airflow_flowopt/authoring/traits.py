@@ -3,16 +3,19 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from typing import Any, TypedDict, get_args
 
+from airflow_flowopt.authoring import kinds
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.function import Effect, OnError
+from airflow_flowopt.model.traits import Traits as Kind
 
 _DEFAULT_CONCURRENCY = 8
 _EXTERNAL_ONLY = ("price", "max_calls", "concurrency", "rate_limit", "share_calls")
 _ROWS_ONLY = ("on_error", "max_rejects", "batch_size", *_EXTERNAL_ONLY[1:])
+_TABLES_ONLY = ("reads", "writes", "row_wise", "per_group")
 _LEAST_COUNTS = {"retries": 0, "max_rejects": 0, "max_calls": 0, "concurrency": 1, "batch_size": 1}
 
 
@@ -37,6 +40,11 @@ class Options(TypedDict, total=False):
     share_calls: bool
     batch_size: int | None
     python: str | os.PathLike[str] | None
+    kind: Kind | None
+    reads: str | Sequence[str] | None
+    writes: str | Sequence[str] | Mapping[str, object] | None
+    row_wise: bool
+    per_group: str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -59,15 +67,31 @@ class Traits:
     share_calls: bool = False
     batch_size: int | None = None
     python: str | None = None
+    kind: Kind | None = None
+    reads: tuple[str, ...] | None = None
+    writes: tuple[tuple[str, object], ...] | None = None
+    """Each column with its type, or with None."""
+    row_wise: bool = False
+    per_group: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Traits":
-        known = [field.name for field in fields(cls)]
+        return cls()._with("udf", options, [field.name for field in fields(cls)])
+
+    def declaring(self, options: Mapping[str, Any]) -> "Traits":
+        """With the keywords of `apply`, which outrank those of `udf`."""
+        regroups = options.get("row_wise") or options.get("per_group")
+        base = replace(self, row_wise=False, per_group=None) if regroups else self
+        return base._with("apply", options, ["pure", *_TABLES_ONLY])
+
+    def _with(self, call: str, options: Mapping[str, Any], known: Sequence[str]) -> "Traits":
         for option in options:
             if option not in known:
-                raise FlowError(f"udf() has no option '{option}'.{suggest(option, known)}")
-        given = {name: value for name, value in options.items() if value is not None}
-        traits = cls(**{name: _checked(name, value) for name, value in given.items()})
+                raise FlowError(f"{call}() has no option '{option}'.{suggest(option, known)}")
+        given = {name: _checked(call, name, v) for name, v in options.items() if v is not None}
+        if "kind" in given and (given.get("external") or not given.setdefault("pure", True)):
+            raise FlowError("udf(kind=...) says that a function is pure, so it must be so.")
+        traits = replace(self, **given)
         traits._check_combination()
         return traits
 
@@ -78,6 +102,21 @@ class Traits:
     @property
     def calls_at_once(self) -> int:
         return self.concurrency or (_DEFAULT_CONCURRENCY if self.external else 1)
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        """What a declared table function is handed: its reads, and then any other keys."""
+        return tuple(dict.fromkeys((*(self.reads or ()), *(self.per_group or ()))))
+
+    @property
+    def group_by(self) -> tuple[str, ...] | None:
+        # Only a pure function may be called on some rows at a time.
+        if not self.writes or (self.row_wise and self.pure):
+            return None
+        return self.per_group or ()
+
+    def for_tables_only(self) -> list[str]:
+        return self._set_among(_TABLES_ONLY)
 
     def for_rows_only(self) -> list[str]:
         """The options that are set and that mean nothing for a whole table."""
@@ -96,19 +135,21 @@ class Traits:
             raise FlowError(f"udf({misplaced[0]}=...) needs external=True.")
         if self.max_rejects is not None and self.on_error == "fail":
             raise FlowError('udf(max_rejects=...) needs on_error="reject" or on_error="null".')
+        if self.row_wise and self.per_group:
+            raise FlowError("A table function is row_wise or per_group, not both.")
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(call: str, name: str, value: Any) -> Any:
     def require(condition: object, expected: str) -> None:
         if not condition:
-            raise FlowError(f"udf({name}=...) must be {expected}, not {value!r}.")
+            raise FlowError(f"{call}({name}=...) must be {expected}, not {value!r}.")
 
     if name == "timeout" and isinstance(value, timedelta):
         value = value.total_seconds()
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     is_number = is_number and math.isfinite(value)
     match name:
-        case "pure" | "external" | "share_calls":
+        case "pure" | "external" | "share_calls" | "row_wise":
             require(isinstance(value, bool), "True or False")
         case "name":
             require(isinstance(value, str) and value.strip(), "a name")
@@ -126,6 +167,21 @@ def _checked(name: str, value: Any) -> Any:
             is_list = isinstance(names, list | tuple)
             require(is_list and all(isinstance(n, str) for n in names), "a list of step names")
             return tuple(names)
+        case "reads" | "writes" | "per_group":
+            names = [value] if isinstance(value, str) else value
+            is_list = isinstance(
+                names, (list, tuple, Mapping) if name == "writes" else list | tuple
+            )
+            require(is_list and all(isinstance(n, str) and n for n in names), "a list of columns")
+            require(names or name == "reads", "at least one column")
+            require(len({n.lower() for n in names}) == len(names), "columns that differ")
+            if name == "writes":
+                return tuple(
+                    (names if isinstance(names, Mapping) else dict.fromkeys(names)).items()
+                )
+            return tuple(names)
+        case "kind":
+            return kinds.checked(value)
         case "on_error":
             require(value in get_args(OnError), '"fail", "null" or "reject"')
         case "python":

@@ -15,6 +15,7 @@ from airflow_flowopt.authoring.traits import Options, Traits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.schema import Column, Schema
+from airflow_flowopt.model.traits import Traits as Kind
 from airflow_flowopt.runtime.functions.implementation import (
     Binding,
     Constant,
@@ -23,6 +24,7 @@ from airflow_flowopt.runtime.functions.implementation import (
     Template,
 )
 from airflow_flowopt.runtime.functions.origins import origin_of, underlying
+from airflow_flowopt.runtime.functions.values.types import NULL
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -107,6 +109,11 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
     :param share_calls: whether equal inputs share one call.
     :param batch_size: the most rows that a batch function gets in one call.
     :param python: the interpreter of another environment to run it in.
+    :param kind: what it is a kind of, refined from one in `kinds`. Implies `pure`.
+    :param reads: the columns that a table function is handed.
+    :param writes: the columns that a table function adds or replaces, or these with their types.
+    :param row_wise: a table function's result for a row depends on that row alone.
+    :param per_group: or on the rows that are equal to it in these columns.
     """
     traits = Traits.of(options)
 
@@ -117,12 +124,21 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
     return decorate if function is None else decorate(function)
 
 
+def declaring(function: Callable[..., Any], options: Mapping[str, Any]) -> Udf[..., Any]:
+    """The function with what a call of `apply` adds to its traits."""
+    inner = _as_udf(function)
+    return Udf(inner._target, inner._traits.declaring(options), inner._bound, inner._local_types)
+
+
 def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Implementation]:
     """What the optimizer knows of a function in this role, and what the runtime calls."""
     annotated = _as_udf(function)
     target, traits = annotated._target, annotated._traits
-    shape = annotated._signature().shape(role, annotated._bound, traits.returns)
-    if problem := _misuse(target, traits, role, shape):
+    signature = annotated._signature()
+    shape = signature.shape(role, annotated._bound, traits.returns)
+    if role == "table" and traits.writes:
+        shape = signature.declared(shape, traits.columns_read, traits.writes)
+    if problem := _misdeclaration(traits, role) or _misuse(target, traits, role, shape):
         raise FlowError(f"The function {annotated._label()} {problem}")
     returns_record = shape.returns is not None and shape.returns.name == "STRUCT"
     bindings = sorted(shape.bindings.items())
@@ -130,7 +146,7 @@ def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Imp
     described = Function(
         name=traits.name or annotated.__name__,
         fingerprint=fingerprint(
-            target, bindings, columns, shape.inputs, shape.returns, traits.python
+            target, bindings, columns, shape.inputs, shape.returns, traits.python, traits.group_by
         ),
         effect=traits.effect,
         arguments=tuple(shape.arguments),
@@ -151,6 +167,8 @@ def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Imp
         concurrency=traits.calls_at_once,
         rate_limit=traits.rate_limit,
         share_calls=traits.share_calls,
+        kind=traits.kind,
+        group_by=traits.group_by,
     )
     implementation = Implementation(
         target=target,
@@ -184,11 +202,31 @@ def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", type(target).__name__)).strip("<>")
 
 
+def _misdeclaration(traits: Traits, role: Role) -> str | None:
+    options = traits.for_tables_only()
+    if traits.kind and role != "row" and not options:
+        return "has a kind, which is for row functions and those with `reads=` and `writes=`."
+    if not options:
+        return None
+    if role != "table":
+        return f"is not used with `.apply`, so `{options[0]}=` does not apply to it."
+    if not traits.columns_read or not traits.writes:
+        missing = "writes" if traits.columns_read else "reads"
+        return f"declares `{options[0]}=`, so it must also name its columns in `{missing}=`."
+    if traits.external:
+        return "is external, which a function with `writes=` cannot be. Make it a batch function."
+    return None
+
+
 def _misuse(target: Any, traits: Traits, role: Role, shape: Shape) -> str | None:
     yields = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
     if yields and role != "source":
         return "uses `yield`, which only a source may. Return the result instead."
-    if role != "row" and (options := traits.for_rows_only()):
+    if (
+        role != "row"
+        and not (traits.row_wise and traits.pure)
+        and (options := traits.for_rows_only())
+    ):
         return f"is not called row by row, so `{options[0]}=` does not apply to it."
     if traits.batch_size and not shape.batched:
         return "takes single values, so `batch_size=` does not apply to it."
@@ -208,7 +246,8 @@ def _outputs(role: Role, shape: Shape) -> Schema:
     if shape.returns is None:
         return (Column("value", ""),) if role == "row" else ()
     if shape.returns.name == "STRUCT":
-        return tuple(Column(name, str(type_)) for name, type_ in shape.returns.members.items())
+        members = shape.returns.members.items()
+        return tuple(Column(name, "" if type_ == NULL else str(type_)) for name, type_ in members)
     return (Column("value", str(shape.returns)),)
 
 
@@ -233,7 +272,7 @@ def _identity(value: object) -> Hashable:
         return type(value), *map(_identity, value)
     if type(value) is dict:
         return dict, _identity(list(value.items()))
-    if isinstance(value, Constant | Template | Resource):
+    if isinstance(value, Constant | Template | Resource | Kind):
         return type(value).__name__, _identity(vars(value))
     if isinstance(value, MethodType):
         return _Same(value.__self__), _Same(value.__func__)

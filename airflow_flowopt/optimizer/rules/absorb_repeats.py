@@ -5,9 +5,9 @@ from dataclasses import replace
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model import traits
 from airflow_flowopt.model.flow import Hints
-from airflow_flowopt.model.graph import Graph, Node, slots
+from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.optimizer.context import Context
-from airflow_flowopt.optimizer.precedence import row_by_row_above
+from airflow_flowopt.optimizer.lineage import keeps_type, maps_behind, within_stage_above
 
 
 def absorb_repeats(graph: Graph, context: Context) -> Graph:
@@ -18,14 +18,14 @@ def absorb_repeats(graph: Graph, context: Context) -> Graph:
             continue
         if firsts.setdefault(_work(node), name) == name:
             continue
-        above = list(row_by_row_above(graph, node))
+        above = within_stage_above(graph, node)
         if same := next((other for other in above if _repeats(graph, node, other, above)), None):
             graph = (
                 graph.with_changed(_copy_of(node, same.writes[0][1]))
                 if node.writes
                 else graph.without([name])
             )
-        elif same := _settled_by(node, above):
+        elif same := _settled_by(graph, node, above):
             graph = graph.with_changed(_copy_of(node, node.reads[0][0][1]))
         if same:
             context.note("removed", node.label, f"it would only repeat '{same.label}'")
@@ -45,6 +45,8 @@ def _work(node: Node) -> object:
 def _repeats(graph: Graph, node: Node, other: Node, above: list[Node]) -> bool:
     if _work(node) != _work(other) or node.reads != other.reads or other.error:
         return False
+    if other.traits.fixed:
+        return False  # It may read more than the plan knows of.
     if node.writes:
         return bool(node.traits.row_wise) and node.traits.keeps_count and len(node.writes) == 1
     # What goes by groups has to be done again once a row may have been repeated.
@@ -55,18 +57,15 @@ def _repeats(graph: Graph, node: Node, other: Node, above: list[Node]) -> bool:
     )
 
 
-def _settled_by(node: Node, above: list[Node]) -> Node | None:
+def _settled_by(graph: Graph, node: Node, above: list[Node]) -> Node | None:
     """The step whose value this one gets again, perhaps through steps that commute with it."""
-    writers = {other.writes[0][1]: other for other in above if other.maps_one_column}
-    current = node
-    while node.traits.absorbs_repeat and current.maps_one_column:
-        if (writer := writers.get(slots(current.reads[0])[0])) is None:
-            break
+    if not (node.traits.absorbs_repeat and node.maps_one_column and keeps_type(graph, node)):
+        return None
+    for writer in maps_behind(node, above):
         if writer.function and node.function and writer.function.key == node.function.key:
             return writer
         if not node.traits.commutes_with(writer.traits):
             break
-        current = writer
     return None
 
 

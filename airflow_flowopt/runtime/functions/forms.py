@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -44,10 +45,14 @@ class Form(ABC):
     def evaluate(self, invoker: Invoker, chunk: pa.RecordBatch, stop_at_error: bool) -> Outcome:
         """Make the chunk's calls one after another."""
         started, retried = time.perf_counter(), invoker.retried
-        outcome = self._evaluate(invoker.call, chunk, stop_at_error)
+        outcome = self._evaluate(self.calling(invoker), chunk, stop_at_error)
         outcome.calls += invoker.retried - retried
         outcome.seconds = time.perf_counter() - started
         return outcome
+
+    def calling(self, invoker: Invoker) -> Callable[..., Any]:
+        """What takes the arguments that `calls` gives."""
+        return invoker.call
 
     def failure(self, error: Exception) -> Failure:
         """The exception as a row's result, unless it ends the whole step."""
@@ -201,19 +206,34 @@ class BatchForm(Form):
         first = self._evaluate(call, chunk.slice(0, half), stop)
         if stop and first.failures:
             return first
-        second = self._evaluate(call, chunk.slice(half), stop)
+        return concatenated(self._alike([first, self._evaluate(call, chunk.slice(half), stop)]))
+
+    def _alike(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
         try:
-            type_ = widen(first.type, second.type)
+            type_ = reduce(widen, (outcome.type for outcome in outcomes))
         except Misfit:
-            type_ = first.type
-        first, second = refit(first, type_), refit(second, type_)
-        failures = first.failures | {half + row: each for row, each in second.failures.items()}
-        values = pa.concat_arrays([first.values, second.values])
-        return Outcome(values, type_, failures, first.calls + second.calls)
+            type_ = outcomes[0].type
+        return [refit(outcome, type_) for outcome in outcomes]
 
 
 def form_of(function: Function, implementation: Implementation, types: Sequence[str]) -> Form:
+    if implementation.takes_table:
+        from airflow_flowopt.runtime.functions.table_form import (
+            TableForm,
+        )  # It builds on this file.
+
+        return TableForm(function, implementation, types)
     return (BatchForm if function.batched else RowForm)(function, implementation, types)
+
+
+def concatenated(outcomes: Sequence[Outcome]) -> Outcome:
+    """Outcomes of one type as one."""
+    failures, start = {}, 0
+    for outcome in outcomes:
+        failures.update({start + row: each for row, each in outcome.failures.items()})
+        start += len(outcome.values)
+    values = pa.concat_arrays([outcome.values for outcome in outcomes])
+    return Outcome(values, outcomes[0].type, failures, sum(each.calls for each in outcomes))
 
 
 def fit(values: Values, type_: ValueType) -> Outcome:

@@ -49,13 +49,20 @@ class Implementation:
     origin: str
     """Where it is defined, such as `file.py:12`."""
     inputs: tuple[Input, ...]
-    """In the order of `Function.arguments`."""
+    """In the order of `Function.arguments`. A declared table function takes them all as one."""
     bindings: Mapping[str, Binding]
     positional: tuple[str, ...]
     """The parameters that are passed by position. All others are passed by name."""
     returns: ValueType | None
-    """The type of one row's result, or of a source's row, if it is declared."""
+    """The type of one row's result, or of a source's row, if it is declared.
+
+    For a declared table function, a record of its writes, in which `NULL` is a type left open.
+    """
     is_async: bool
     batch_size: int | None
     python: str | None
     """The interpreter that runs it, if not this one."""
+
+    @property
+    def takes_table(self) -> bool:
+        return any(each.form in ("table", "frame") for each in self.inputs)

@@ -12,7 +12,7 @@ from airflow_flowopt.runtime.functions.binding import Prepared, prepare
 from airflow_flowopt.runtime.functions.chunks import Chunks
 from airflow_flowopt.runtime.functions.external import ExternalCalls
 from airflow_flowopt.runtime.functions.failures import Aborted
-from airflow_flowopt.runtime.functions.forms import Outcome, form_of
+from airflow_flowopt.runtime.functions.forms import Form, Outcome, form_of
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.ledger import Ledger, MemoryLedger
@@ -76,12 +76,15 @@ class RowCaller:
         self._rows, self._reported = rows, 0
         try:
             with closing(self._outcomes(batches, types, stop_at_error)) as outcomes:
-                typed = of_one_type(outcomes, self._implementation.returns)
+                typed = self._typed(outcomes)
                 yield from coalesced(
                     self._batches(until_failure(typed) if stop_at_error else typed)
                 )
         except Aborted as aborted:
             raise FlowError(self._host.redact(str(aborted))) from None
+
+    def _typed(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+        return of_one_type(outcomes, self._implementation.returns)
 
     def _batches(self, outcomes: Iterable[Outcome]) -> Iterator[pa.RecordBatch]:
         done = 0
@@ -132,6 +135,10 @@ class RowCaller:
         finally:
             self.calls += external.calls
 
+    def _here(self, form: Form, invoker: Invoker, chunk: pa.RecordBatch, stop: bool) -> Outcome:
+        """The outcome of a chunk that this process takes itself, as it always does the first."""
+        return form.evaluate(invoker, chunk, stop)
+
     def _in_order(self, job: Job, chunks: Chunks) -> Generator[Outcome, None, None]:
         """Start in this process, and move to workers once the measurements say that they pay."""
         form = form_of(self._function, self._implementation, job.types)
@@ -142,7 +149,7 @@ class RowCaller:
             set_up_seconds = time.perf_counter() - started
 
             def evaluate(chunk: pa.RecordBatch) -> Outcome:
-                return form.evaluate(invoker, chunk, job.stop_at_error)
+                return self._here(form, invoker, chunk, job.stop_at_error)
 
             for chunk in chunks:
                 outcome = evaluate(chunk)

@@ -19,8 +19,8 @@ from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.sources import NoColumns, Spool, items_of
 from airflow_flowopt.runtime.functions.values import frames
 from airflow_flowopt.runtime.functions.values.columns import (
-    columns_of,
     duckdb_types,
+    returned_columns,
     typed_table,
 )
 from airflow_flowopt.runtime.functions.values.decoding import decode
@@ -28,7 +28,7 @@ from airflow_flowopt.runtime.functions.values.restoring import Original, typed_r
 from airflow_flowopt.runtime.functions.values.types import ValueType, parse_type, struct_of
 from airflow_flowopt.runtime.host import Host
 
-__all__ = ["NoColumns", "call_sink", "call_table", "duckdb_types", "read_source"]
+__all__ = ["NoColumns", "call_sink", "call_table", "duckdb_types", "invoking", "read_source"]
 
 _ROWS_AT_ONCE = 2048
 
@@ -54,15 +54,8 @@ def call_table(
                 originals[name].dtype = series.dtype
         return invoker.once(given)
 
-    with _invoking(function, implementation, host) as invoker:
-        result = invoker.retrying(attempt)()
-        if (columns := columns_of(result)) is None:
-            raise Aborted(
-                f"{function.name} must return a pandas DataFrame or an Arrow Table, but returned "
-                f"{'None' if result is None else f'a {type(result).__name__}'}."
-            )
-        if not columns:
-            raise Aborted(f"{function.name} returned a table with no columns.")
+    with invoking(function, implementation, host) as invoker:
+        columns = returned_columns(function.name, invoker.retrying(attempt)())
         return typed_table(
             {
                 name: typed_result(name, column, originals.get(name))
@@ -85,7 +78,7 @@ def read_source(
                 spool.add(item)
             return spool
 
-    with _invoking(function, implementation, host) as invoker:
+    with invoking(function, implementation, host) as invoker:
         spool = invoker.retrying(attempt)()
         with spool.closed_on_error():
             return spool.reader()
@@ -115,12 +108,12 @@ def call_sink(
         pairs = zip(implementation.inputs, names, strict=True)
         invoker.once(*(_as_form(parameter, *data[name]) for parameter, name in pairs))
 
-    with _invoking(function, implementation, host) as invoker:
+    with invoking(function, implementation, host) as invoker:
         invoker.retrying(attempt)()
 
 
 @contextmanager
-def _invoking(function: Function, implementation: Implementation, host: Host) -> Iterator[Invoker]:
+def invoking(function: Function, implementation: Implementation, host: Host) -> Iterator[Invoker]:
     prepared = prepare(function, implementation, host)
     try:
         with Invoker(prepared) as invoker:

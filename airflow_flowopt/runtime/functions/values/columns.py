@@ -106,6 +106,18 @@ def columns_of(table: Any) -> dict[str, Any] | None:
     return dict(named)
 
 
+def returned_columns(function: str, result: Any) -> dict[str, Any]:
+    """The columns of what a table function returned."""
+    if (columns := columns_of(result)) is None:
+        raise Aborted(
+            f"{function} must return a pandas DataFrame or an Arrow Table, but returned "
+            f"{'None' if result is None else f'a {type(result).__name__}'}."
+        )
+    if not columns:
+        raise Aborted(f"{function} returned a table with no columns.")
+    return columns
+
+
 def check_names(names: Iterable[object]) -> None:
     seen = set()
     for name in names:

@@ -1,6 +1,6 @@
 """Columns to and from pandas, which is imported only when a function asks for it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -47,10 +47,13 @@ def to_series(column: pa.Array, type_: ValueType, *, nullable: bool) -> Any:
 
 
 def to_frame(table: pa.Table, types: Sequence[ValueType]) -> Any:
+    columns = zip(table.column_names, table.columns, types, strict=True)
+    return frame_of({name: to_series(data, type_, nullable=False) for name, data, type_ in columns})
+
+
+def frame_of(series: Mapping[str, Any]) -> Any:
     import pandas as pd
 
-    columns = zip(table.column_names, table.columns, types, strict=True)
-    series = {name: to_series(column, type_, nullable=False) for name, column, type_ in columns}
     return pd.DataFrame(series, copy=False)
 
 
