@@ -7,12 +7,13 @@ import tempfile
 
 import pytest
 
-from tests.support import Workspace
-
+pytest.register_assert_rewrite("tests.support")
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="flowopt-tests-")
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 
 @pytest.fixture
 def here(tmp_path):
+    from tests.support import Workspace
+
     return Workspace(tmp_path)

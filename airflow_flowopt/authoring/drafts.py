@@ -38,7 +38,8 @@ class Draft:
         """The author's, or else its function's, or else its verb and column."""
         if self.name:
             return self.name
-        if function := next(op.functions_in(self.operation), None):
+        function = next(op.functions_in(self.operation), None)
+        if function and not isinstance(self.operation, op.Query):
             return function.name
         match self.operation:
             case op.Rejects():

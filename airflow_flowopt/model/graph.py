@@ -197,6 +197,11 @@ class Graph:
             found.setdefault(node.label, []).append(node)
         return found
 
+    def forks_within_stage(self, name: str) -> bool:
+        """Whether several nodes take this one's rows, all in the stage that gives them."""
+        is_handed = self[name].operation.verb in ("handoff", "stored")
+        return len(self.consumers[name]) > 1 and not is_handed
+
     def work_of(self, label: str) -> list[Node]:
         """The nodes that do what an author's step says, without the plan's own bookkeeping."""
         return [node for node in self._by_label.get(label, ()) if not node.is_bookkeeping]

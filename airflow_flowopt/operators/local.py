@@ -29,8 +29,8 @@ from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.segment import Attempt, scratch_folder
-from airflow_flowopt.runtime.store import Beginning, Store, folder_name
+from airflow_flowopt.runtime.segment import Attempt, begin, scratch_folder
+from airflow_flowopt.runtime.store import Store, folder_name
 
 _RETURN_VALUE = "return_value"
 
@@ -74,11 +74,11 @@ class LocalRun:
         shape, limits = self._program.shape, settings.limits()
         store = Store(self.host().location(self._request.store or settings.store_url()))
         folder = store / folder_name(f"{shape.flow.id}.local") / folder_name(self._request.run_id)
-        if beginning := folder.read(f"shape-{shape.fingerprint}.json", Beginning):
-            self._now = datetime.fromisoformat(beginning.now)
         if len(shape.segments) > 1:
             refuse_bad_input(self._program, limits, self.host())
         attempt = Attempt(folder, shape.fingerprint, "local", self._now, limits)
+        with scratch_folder() as scratch:
+            self._now = datetime.fromisoformat(begin(self._program, attempt, scratch).now)
         try:
             for segment in shape.segments:
                 if segment.task_id not in self.states:

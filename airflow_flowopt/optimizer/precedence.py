@@ -97,7 +97,8 @@ def row_by_row_above(graph: Graph, node: Node) -> Iterator[Node]:
     stack = [graph[node.inputs[0]]]
     while stack:
         yield (above := stack.pop())
-        if above.traits.passes_columns:
+        # A later stage plans by itself, and knows nothing of what came before its hand-off.
+        if above.traits.passes_columns and above.traits.kind != "hand-off":
             sides = above.traits.row_wise if len(above.inputs) > 1 else (0,)
             stack.extend(graph[above.inputs[side]] for side in sides)
 

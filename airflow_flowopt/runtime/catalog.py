@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.duckdb.binding import bind
+from airflow_flowopt.engines.duckdb.parsing import DuckDbParser
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.engines.duckdb.reading import Scan, scan
 from airflow_flowopt.engines.duckdb.session import Session
@@ -46,6 +47,7 @@ class DataCatalog(Catalog):
         """The steps whose templates can be rendered by now."""
         self.readable: Collection[str] = ()
         """The reads that wait for nothing."""
+        self.parser = DuckDbParser(session)
         self._program, self._session, self._host = program, session, host
         # A template such as `{{ macros.uuid.uuid4() }}` has one value for planning and running.
         self.text, self.value = cache(host.text), cache(host.value)
@@ -64,7 +66,10 @@ class DataCatalog(Catalog):
             raise FlowError(f"The path {file.path!r} comes out empty.")
         # A connection's host says where a path without one leads.
         url = path if file.conn_id else absolute(path, self.text(self._program.base))
-        return self._host.location(url, file.conn_id)
+        real = partial(self._host.location, url, file.conn_id)
+        if isinstance(file, op.Write):
+            return self._program.interceptor.target(url, file.conn_id, real)
+        return real()
 
     def stored(self, step: Step) -> Table | None:
         table = self.tables.get(step.name)
@@ -73,7 +78,7 @@ class DataCatalog(Catalog):
     def source(self, step: Step) -> Table | None:
         if step.name not in self.readable or not isinstance(read := step.operation, op.Read):
             return None
-        files = find(self.location(read))
+        files = self._program.interceptor.files(step, lambda: find(self.location(read)))
         version, known = stamp(files), self.sources.get(step.name)
         if known is None or known.stamp != version:
             scratch = self._session.scratch

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.functions.implementation import Implementation
+from airflow_flowopt.runtime.interceptor import Interceptor
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Program:
     """By `Function.key`."""
     base: str
     """What relative paths resolve against."""
+    interceptor: Interceptor = field(default_factory=Interceptor)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.conditions import is_wanted
-from airflow_flowopt.runtime.execution.stage import CHECKPOINTS, Stage, Workplace
+from airflow_flowopt.runtime.execution.stage import Stage
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.store import Beginning, Checkpoints, Receipt, Store, folder_name
+from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 _RECEIPT = "receipt.json"
 
@@ -51,7 +52,7 @@ def run_segment(
     upstream = [_receipt(store, path) for path in receipts]
     folder = attempt.run / folder_name(segment.task_id) / attempt.task_clearing
     with scratch_folder() as scratch:
-        beginning = _begin(program, attempt, scratch)
+        beginning = begin(program, attempt, scratch)
         now = upstream[0].now if upstream else beginning.now
         with open_session(
             program, scratch, datetime.fromisoformat(now), attempt.limits, host
@@ -66,6 +67,7 @@ def run_segment(
                 host,
                 attempt.limits.cores,
                 folder,
+                attempt.run,
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
             )
@@ -104,6 +106,7 @@ def open_session(
     with session(
         scratch, now, limits.cores, limits.memory_limit, host.text(program.base)
     ) as opened:
+        program.interceptor.opened(opened)
         yield opened
 
 
@@ -113,7 +116,7 @@ def _receipt(store: Store, path: str) -> Receipt:
     return receipt
 
 
-def _begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
+def begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
     """Airflow would let a deploy change a run's tasks midway, and call the mixture a success."""
     name = f"shape-{attempt.run_clearing}.json"
     ours = Beginning(program.shape.fingerprint, attempt.now.isoformat())

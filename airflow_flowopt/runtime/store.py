@@ -58,7 +58,15 @@ class Checkpoints:
     done: Mapping[str, Saved | None] = field(default_factory=dict)
     """By the key of a node: its rows, if it gives any."""
     stamps: Mapping[str, str] = field(default_factory=dict)
-    """Of the sources that this task has since overwritten, as they were when it read them."""
+    """Of the task's sources, as they were when it read them."""
+
+
+@dataclass(frozen=True)
+class Replaced:
+    """A file that the run has written after reading it. That is no change to its source."""
+
+    stamp: str
+    read_before_by: tuple[str, ...]
 
 
 @dataclass(frozen=True)

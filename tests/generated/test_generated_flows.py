@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from airflow_flowopt.model import traits
 from airflow_flowopt.optimizer import planning, precedence
-from airflow_flowopt.optimizer.rules import reduce_by_semi_joins as semi_joins
+from airflow_flowopt.optimizer.rules.reduce_by_semi_joins import _SIDES_THAT_MUST_MATCH
 from airflow_flowopt.runtime.execution.evaluation import Evaluator
 from tests.generated.trial import Trials
 
@@ -62,7 +62,7 @@ BROKEN_RULES = {
         traits.JOINS, "left", traits.JOINS["inner"]
     ),
     "the kept side of an outer join is reduced": lambda patch: patch.setitem(
-        semi_joins._SIDES_THAT_MUST_MATCH, "left", (0,)
+        _SIDES_THAT_MUST_MATCH, "left", (0,)
     ),
     "moved steps have no guards": lambda patch: patch.setattr(
         planning, "guarded", lambda _, moved: moved

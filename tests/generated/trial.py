@@ -88,7 +88,7 @@ class Trials:
             except Exception as error:
                 raise AssertionError(f"{name} crashed on\n{drawn}") from error
             self.runs += 1
-            written_succeeds |= name == "written" and not isinstance(outputs, FlowError)
+            written_succeeds |= "optimize" in settings and not isinstance(outputs, FlowError)
             problem = _problem(drawn, readings, outputs, written_succeeds)
             assert not problem, f"{name}: {problem}\n{drawn}"
 

@@ -34,7 +34,13 @@ def write(
         value = f"#{position}"
         if format == "parquet" and column.type != "VARIANT":
             value = convert(value, column.type, partial(_for_parquet, column.name))
+        if format == "parquet":
+            value = f"CASE WHEN #{len(schema) + 1} THEN {value} END"
         columns.append(f"{value} AS {identifier(column.name)}")
+    if format == "parquet":
+        # DuckDB declares a column required where its statistics show no NULL, so a file's schema
+        # would vary with the data and the plan. A condition that it cannot see through hides them.
+        query = f"SELECT *, random() < 2 FROM ({query}\n)"
     select = f"SELECT {', '.join(columns)} FROM ({query}\n)"
     try:
         return copy(connection, select, path, _copy_options(path, format, options))

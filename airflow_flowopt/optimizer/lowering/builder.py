@@ -7,6 +7,7 @@ from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import Hints, Step
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
 from airflow_flowopt.model.operations import Operation
+from airflow_flowopt.model.query_trees import Parser
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.sql import facts, named_columns
 from airflow_flowopt.model.traits import Traits
@@ -24,6 +25,8 @@ class Table:
 
 class Catalog:
     """What is known of the data. When a DAG is parsed, that is nothing."""
+
+    parser: Parser | None = None
 
     def stored(self, step: Step) -> Table | None:
         """The result of a step that has already run."""

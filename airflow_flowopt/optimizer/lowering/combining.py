@@ -60,8 +60,14 @@ def join(builder: Builder, step: Step, operation: Join, left: View, right: View)
     left = left.with_columns(node.name, node.writes)
     hidden = {theirs for _, theirs in shared}
     others = tuple(pair for pair in builder.known(right) if pair not in hidden)
-    columns = left.columns + _without_clashes(left, others, operation.suffix)
-    unique(name for name, _ in columns)
+    if left.rest or right.rest:
+        # A name that SQL seemed to read may be no column, so a clash is not sure yet.
+        sure = tuple(pair for pair in others if not right.rest or pair[1] in builder.types)
+        unclashed = tuple(pair for pair in others if not left.get(pair[0]))
+        columns = left.with_columns(node.name, unclashed + sure).columns
+    else:
+        columns = left.columns + _without_clashes(left, others, operation.suffix)
+        unique(name for name, _ in columns)
     if left.rest and right.rest:
         return View(node.name, columns, node.name)
     return replace(left if left.rest else right, node=node.name, columns=columns)

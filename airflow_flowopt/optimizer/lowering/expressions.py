@@ -136,7 +136,7 @@ def _call(
         fixed = "has rejects that are kept or counted, so it sees its written input"
         kind = replace(kind, fixed=fixed, has_effect=counted)
     for name in function.defaults:
-        if column := view.get(name):
+        if not view.rest and (column := view.get(name)):
             raise FlowError(
                 f"The parameter '{name}' of {function.name} has a default, and there is also a "
                 f"column '{column[0]}'. Say which is meant: .bind({name}=\"{column[0]}\") reads "

@@ -264,7 +264,9 @@ class _Lowering:
         else:
             old = columns(view, (old for _, old in operation.new_from_old))
             new_names = dict(zip(old, dict(operation.new_from_old), strict=True))
-        renamed = ((new_names.get(pair, pair[0]), pair[1]) for pair in self.builder.known(view))
+        taken = {name.lower() for name in new_names.values()} if view.rest else set()
+        known = [p for p in self.builder.known(view) if p in new_names or p[0].lower() not in taken]
+        renamed = ((new_names.get(pair, pair[0]), pair[1]) for pair in known)
         kept = tuple(pair for pair in renamed if pair[0])
         if not unique(name for name, _ in kept) and not view.rest:
             raise FlowError("No column would be left.")

@@ -9,7 +9,7 @@ from dataclasses import replace
 from airflow_flowopt.model import traits
 from airflow_flowopt.model.flow import Hints
 from airflow_flowopt.model.graph import Columns, Graph, Node
-from airflow_flowopt.model.operations import Filter
+from airflow_flowopt.model.operations import Filter, Handoff
 from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.precedence import Link, first_in_branch
@@ -22,8 +22,8 @@ _SAME_IN_EVERY_TASK = re.compile(r"\{\{\s*(params\.\w+|ds|ds_nodash|ts|data_inte
 def imply_filters(graph: Graph, context: Context) -> Graph:
     for name in [node.name for node in reversed(graph.nodes)]:
         node, edges = graph[name], graph.consumers[name]
-        hands_off = node.traits.kind == "hand-off"
-        if (len(edges) < 2 and not hands_off) or not edges:
+        hands_off = isinstance(node.operation, Handoff) and node.operation.columns is not None
+        if not edges or not (hands_off or graph.forks_within_stage(name)):
             continue
         if not any(graph[above].is_costly for above in graph.ancestors[name]):
             continue

@@ -10,7 +10,7 @@ from airflow_flowopt.optimizer.precedence import Link, branch_chain
 
 
 def share_sorts(graph: Graph, context: Context) -> Graph:
-    for fork in [name for name, edges in graph.consumers.items() if len(edges) > 1]:
+    for fork in list(filter(graph.forks_within_stage, graph.by_name)):
         if fork not in graph.by_name:
             continue
         found = {edge: _first_sort(graph, fork, Link(*edge)) for edge in graph.consumers[fork]}
@@ -21,9 +21,7 @@ def share_sorts(graph: Graph, context: Context) -> Graph:
             continue
         shared = replace(sorts[0], inputs=(fork,), step=graph[fork].step)
         changed = graph.without(sort.name for sort in sorts).with_inserted(shared)
-        if graph[fork].traits.kind != "hand-off" and (
-            gain := context.gain(graph, changed, shared.label)
-        ):
+        if gain := context.gain(graph, changed, shared.label):
             graph = changed
             for sort in sorts[1:]:
                 reason = (

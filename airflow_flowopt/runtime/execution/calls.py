@@ -21,6 +21,7 @@ from airflow_flowopt.model.schema import has_loose_equality
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.interceptor import Results
 from airflow_flowopt.runtime.program import Program
 
 ERROR, TRACE = '"#error"', '"#trace"'
@@ -34,13 +35,6 @@ class Called:
     ready: bool
     may_have_failed: bool
     note: str
-
-
-@dataclass(frozen=True)
-class _Results:
-    sql: str
-    columns: tuple[str, ...]
-    failures: int
 
 
 class Calls:
@@ -57,7 +51,7 @@ class Calls:
         self._cores, self._ledger = cores, ledger
         self._uses = Counter(node.function.key for node in nodes if node.function)
         # The results so far, with their inputs, of each function that several nodes call.
-        self._known: dict[tuple[str, ...], _Results] = {}
+        self._known: dict[tuple[str, ...], Results] = {}
         self._note = ""
 
     def run(self, node: Node, source: Relation, keep_order: bool) -> Called:
@@ -100,7 +94,7 @@ class Calls:
         arguments: Sequence[str],
         types: Sequence[str],
         keys: Sequence[str],
-    ) -> _Results:
+    ) -> Results:
         """Results beside their keys, for every input of the source and any that came before."""
         assert node.function
         names = [f'"#k{index}"' for index in range(len(keys))]
@@ -124,10 +118,15 @@ class Calls:
         if known:
             sql = f"{known.sql} UNION ALL {sql}" if new.rows else known.sql
         failures = results.failures + (known.failures if known else 0)
-        self._known[signature] = _Results(sql, results.columns, failures)
+        self._known[signature] = Results(sql, results.columns, failures)
         return self._known[signature]
 
-    def _results(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> _Results:
+    def _results(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> Results:
+        return self._program.interceptor.rows(
+            node, arguments, self._session, lambda: self._called(node, arguments, types, rows)
+        )
+
+    def _called(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> Results:
         # pyarrow takes a moment to load, which flows without functions are spared.
         import pyarrow.parquet as pq
 
@@ -168,7 +167,7 @@ class Calls:
         )
         gives = ", ".join((*casts, f"error AS {ERROR}", f"trace AS {TRACE}"))
         sql = f"SELECT {gives} FROM read_parquet({exact_path(path)}, hive_partitioning = false)"
-        return _Results(sql, columns, failures)
+        return Results(sql, columns, failures, caller.calls)
 
 
 def _keys(arguments: Sequence[str], types: Sequence[str]) -> list[str]:
@@ -179,7 +178,7 @@ def _keys(arguments: Sequence[str], types: Sequence[str]) -> list[str]:
     ]
 
 
-def _values(node: Node, results: _Results) -> Sequence[str]:
+def _values(node: Node, results: Results) -> Sequence[str]:
     assert node.function and isinstance(node.operation, Derive)
     if not node.function.returns_record or node.operation.assignments[0].column is None:
         return results.columns

@@ -179,7 +179,7 @@ class Evaluator:
             named(scan.sql, columns), scan.rows, scan.cheap, () if scan.cheap else (node,)
         )
 
-    def _alone(self, node: Node, inputs: Sequence[Relation]) -> Relation:
+    def _alone(self, node: Node, inputs: Sequence[Relation], may_mark: bool = True) -> Relation:
         relation = self._applied(node, inputs)
         try:
             return relation if relation.ready else self._saved(relation.sql)
@@ -191,7 +191,7 @@ class Evaluator:
             mark = node.error or "#error"
             shown = sorted(self._graph.live[node.inputs[0]])
             marking = self._translation(node, inputs).marking(mark, shown)
-            if node.error:
+            if node.error and may_mark:
                 self._marked[mark] = node, inputs[0]
                 return self._saved(marking)
             raise FlowError(f"{explained(error)}{self._first_row(marking, mark)}") from None
@@ -281,7 +281,7 @@ class Evaluator:
             # The mark of SQL is only its row. Evaluating that again gives DuckDB's message.
             shown = row_text(sorted(self._graph.live[failed.inputs[0]]))
             row = self._saved(f"SELECT * FROM ({given.sql}) WHERE {shown} = {literal(text)}")
-            self._alone(replace(failed, error=None), [row])
+            self._alone(failed, [row], may_mark=False)
             raise FlowError(f"Its SQL failed.\n  Row: {text}")
 
     def _count_rows(self, merged: Sequence[Node], seconds: float) -> None:

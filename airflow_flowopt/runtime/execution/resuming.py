@@ -37,7 +37,7 @@ def key(
         case op.Stored():
             data: object = catalog.tables[node.step].saved.path
         case op.Read():
-            data = stamps.get(node.step) or catalog.sources[node.step].stamp
+            data = stamps[node.step]
         case op.Write():
             data = str(catalog.location(node.operation))
         case operation:

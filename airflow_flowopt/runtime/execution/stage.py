@@ -3,60 +3,25 @@
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 
-from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.duckdb.session import Saved
 from airflow_flowopt.engines.duckdb.translation import named
 from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, Skipped
 from airflow_flowopt.model.files import shown, write_format
-from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.model.sql import facts
-from airflow_flowopt.runtime.call_ledger import StoredLedger
-from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.execution import resuming
 from airflow_flowopt.runtime.execution.calls import Calls
 from airflow_flowopt.runtime.execution.evaluation import Evaluator
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.files import StagedFile, stamp
-from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.locations import is_local
-from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.store import Checkpoints, HandedTable, Store, folder_name
-
-CHECKPOINTS = "checkpoints.json"
-
-
-@dataclass
-class Workplace:
-    """What all the stages of one task share."""
-
-    program: Program
-    task_id: str
-    session: Session
-    catalog: DataCatalog
-    host: Host
-    cores: int
-    folder: Store
-    """This task's own, until it is cleared."""
-    ledgers: Store
-    checkpoints: Checkpoints
-
-    def record(self, checkpoints: Checkpoints) -> None:
-        self.checkpoints = checkpoints
-        self.folder.write(CHECKPOINTS, checkpoints, self.session.scratch)
-
-    def ledger(self, function: Function) -> StoredLedger | None:
-        if function.max_calls is None:
-            return None
-        folder = self.ledgers / folder_name(function.name)
-        return StoredLedger(
-            folder, folder_name(self.task_id), function.max_calls, self.session.scratch
-        )
+from airflow_flowopt.runtime.store import Checkpoints, HandedTable
+from airflow_flowopt.runtime.workplace import Workplace
 
 
 class Stage:
@@ -70,6 +35,8 @@ class Stage:
         self._evaluator = Evaluator(
             place.program, self._graph, place.catalog, place.session, place.host, calls
         )
+        reads = (node.step for node in own if isinstance(node.operation, op.Read))
+        self._stamps = {read: place.stamp_of(read) for read in reads}
         self._kept: dict[str, Saved | None] = {}
         self._staged: list[tuple[Node, StagedFile]] = []
 
@@ -114,7 +81,7 @@ class Stage:
         for node in self._nodes:
             with self._evaluator.blamed_on(node):
                 found[node.name] = resuming.key(
-                    self._graph, node, found, self._place.catalog, self._place.checkpoints.stamps
+                    self._graph, node, found, self._place.catalog, self._stamps
                 )
         return found
 
@@ -179,7 +146,9 @@ class Stage:
         cleanup.callback(staged.discard)
 
         def written(query: str) -> Relation:
-            query = named(query, node.reads[0])
+            query = self._place.program.interceptor.written(
+                node, named(query, node.reads[0]), session
+            )
             schema = session.describe(query)
             rows = write(session.connection, query, schema, staged.path, kind, operation.options)
             return Relation("", rows, ready=True)
@@ -199,25 +168,19 @@ class Stage:
                 if is_local(source.files[0]) and stamp(source.files) != source.stamp:
                     raise FlowError("Its file changed while it was being read.")
         for node, staged in self._staged:
+            assert isinstance(node.operation, op.Write)
+            target = place.catalog.location(node.operation)
             with self._evaluator.blamed_on(node):
                 staged.publish()
-            assert isinstance(node.operation, op.Write)
-            target = shown(str(place.catalog.location(node.operation)))
-            self._evaluator.report.notes[node.name] = f"wrote {target}"
+                place.note_written(target, place.program.shape.flow.by_name[node.step].follows)
+            self._evaluator.report.notes[node.name] = f"wrote {shown(str(target))}"
             self._kept[node.name] = None
 
     def _record(self, keys: dict[str, str], names: Collection[str]) -> None:
-        place = self._place
-        done = {keys[name]: self._kept[name] for name in names if name in self._kept}
-        steps = place.program.shape.flow.by_name
-        written = (node for node, _ in self._staged if node.name in self._kept)
-        overwritten = {name for node in written for name in steps[node.step].follows}
-        stamps = {
-            n: source.stamp for n, source in place.catalog.sources.items() if n in overwritten
-        }
-        if done:
-            earlier = place.checkpoints
-            place.record(Checkpoints({**earlier.done, **done}, {**stamps, **earlier.stamps}))
+        if done := {keys[name]: self._kept[name] for name in names if name in self._kept}:
+            earlier = self._place.checkpoints
+            stamps = {**earlier.stamps, **self._stamps}
+            self._place.record(Checkpoints({**earlier.done, **done}, stamps))
 
     def _log(self) -> None:
         for line in self._evaluator.report.lines(self._graph, self._own):

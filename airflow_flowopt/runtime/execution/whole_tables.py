@@ -30,10 +30,23 @@ def run_whole(
     host: Host,
 ) -> Relation:
     """Where the plan does not know the result's columns, they keep their own names."""
+    queries = [named(source.sql, c) for source, c in zip(inputs, node.reads, strict=True)]
+    return program.interceptor.tables(
+        node, queries, session, lambda: _run(node, inputs, queries, program, session, host)
+    )
+
+
+def _run(
+    node: Node,
+    inputs: Sequence[Relation],
+    queries: Sequence[str],
+    program: Program,
+    session: Session,
+    host: Host,
+) -> Relation:
     function = node.function
     assert function
     implementation = program.implementations[function.key]
-    queries = [named(source.sql, c) for source, c in zip(inputs, node.reads, strict=True)]
     types = [[column.type for column in session.describe(query)] for query in queries]
     if isinstance(node.operation, op.Sink):
         with ExitStack() as stack:

@@ -1,0 +1,54 @@
+"""Where a run meets the world outside. Tests and `verify` put their stand-ins here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from airflow_flowopt.engines.duckdb.session import Session
+    from airflow_flowopt.model.flow import Step
+    from airflow_flowopt.model.graph import Node
+    from airflow_flowopt.runtime.execution.relation import Relation
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a row function gave for each of its inputs, in their order."""
+
+    sql: str
+    columns: tuple[str, ...]
+    failures: int
+    calls: int = 0
+
+
+class Interceptor:
+    """Changes nothing. In each method, `real` does what a run does."""
+
+    def opened(self, session: Session) -> None:
+        """A task's database is about to be used."""
+
+    def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
+        return real()
+
+    def target(self, url: str, conn_id: str | None, real: Callable[[], UPath]) -> UPath:
+        return real()
+
+    def written(self, node: Node, query: str, session: Session) -> str:
+        """Takes and gives the query whose rows a write is about to write."""
+        return query
+
+    def rows(
+        self, node: Node, arguments: str, session: Session, real: Callable[[], Results]
+    ) -> Results:
+        """A row function, on the rows of a query."""
+        return real()
+
+    def tables(
+        self, node: Node, inputs: Sequence[str], session: Session, real: Callable[[], Relation]
+    ) -> Relation:
+        """A source, table function or sink, on a query for each of its inputs."""
+        return real()

@@ -1,0 +1,66 @@
+"""What all the stages of one task share, and what the task keeps for its retries."""
+
+from dataclasses import dataclass
+
+from upath import UPath
+
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.runtime.call_ledger import StoredLedger
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.files import stamp
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.locations import is_web
+from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.store import Checkpoints, Replaced, Store, folder_name
+
+CHECKPOINTS = "checkpoints.json"
+
+
+@dataclass
+class Workplace:
+    program: Program
+    task_id: str
+    session: Session
+    catalog: DataCatalog
+    host: Host
+    cores: int
+    folder: Store
+    """This task's own, until it is cleared."""
+    run: Store
+    """The whole run's."""
+    ledgers: Store
+    checkpoints: Checkpoints
+
+    def record(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
+        self.folder.write(CHECKPOINTS, checkpoints, self.session.scratch)
+
+    def stamp_of(self, read: str) -> str:
+        """A source's version, or the one that was read if only this run has changed it since."""
+        source = self.catalog.sources[read]
+        earlier = self.checkpoints.stamps.get(read, source.stamp)
+        for file in source.files if earlier != source.stamp else ():
+            replaced = self.run.read(_replaced_name(file), Replaced)
+            if replaced and read in replaced.read_before_by and replaced.stamp == stamp([file]):
+                return earlier
+        return source.stamp
+
+    def note_written(self, file: UPath, after: tuple[str, ...]) -> None:
+        if after and not is_web(file):
+            self.run.write(
+                _replaced_name(file), Replaced(stamp([file]), after), self.session.scratch
+            )
+
+    def ledger(self, function: Function) -> StoredLedger | None:
+        if function.max_calls is None:
+            return None
+        folder = self.ledgers / folder_name(function.name)
+        return StoredLedger(
+            folder, folder_name(self.task_id), function.max_calls, self.session.scratch
+        )
+
+
+def _replaced_name(file: UPath) -> str:
+    return f"replaced-{digest(file.path)}.json"

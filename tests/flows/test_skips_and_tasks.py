@@ -1,0 +1,132 @@
+"""Conditions, and foreign operators among the steps, without a scheduler."""
+
+import pytest
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG, task
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_flowopt import Flow, FlowError
+
+
+@pytest.mark.parametrize("as_written", [False, True])
+@pytest.mark.parametrize("go", [True, False, "false"])
+def test_when_skips_a_step_and_what_depends_on_it(here, go, as_written):
+    (here.folder / "some.csv").write_text("old")
+    flow = here.flow(params={"go": True})
+    rows = here.table(flow, n=[1])
+    rows.filter("n > 0").when("{{ params.go }}").derive(m="n").write("some.csv")
+    rows.write("all.csv")
+    states = here.run(flow, params={"go": go}, as_written=as_written).states
+    assert (here.folder / "some.csv").read_text() == ("n,m\n1,1\n" if go is True else "old")
+    assert states["write_some"] == ("success" if go is True else "skipped")
+    assert (here.folder / "all.csv").read_text() == "n\n1\n"
+
+
+def test_a_skipped_branch_does_not_need_its_source(here):
+    flow = here.flow()
+    flow.read("absent.csv").write("out.csv").when(False)
+    assert here.run(flow).states == {"write_out": "skipped"}
+
+
+def test_either_of_two_writes_to_one_path_may_be_skipped(here):
+    flow = here.flow(params={"full": False})
+    rows = here.table(flow, n=[1, 2])
+    rows.write("out.parquet").when("{{ params.full }}")
+    rows.limit(1).write("out.parquet").when("{{ not params.full }}")
+    here.run(flow)
+    assert here.rows() == [(1,)]
+
+
+def test_text_that_is_neither_true_nor_false_is_refused(here):
+    flow = here.flow(params={"go": "maybe"})
+    here.table(flow, n=[1]).write("out.csv").when("{{ params.go }}")
+    with pytest.raises(FlowError, match="'maybe', not true or false"):
+        here.run(flow)
+
+
+@pytest.mark.parametrize("on_the_write", [False, True])
+@pytest.mark.parametrize("least", [0, 9])
+def test_skip_if_empty_leaves_the_target_alone(here, least, on_the_write):
+    (here.folder / "out.csv").write_text("old")
+    flow = here.flow()
+    rows = here.table(flow, n=[1]).filter(f"n > {least}")
+    write = (
+        rows.write("out.csv").skip_if_empty()
+        if on_the_write
+        else rows.skip_if_empty().write("out.csv")
+    )
+    write >> flow.task(BashOperator, name="tell", bash_command="true")
+    states = here.run(flow).states
+    assert (here.folder / "out.csv").read_text() == ("old" if least else "n\n1\n")
+    assert states["tell"] == ("skipped" if least else "success")
+
+
+def test_a_source_that_yields_nothing_can_be_skipped(here):
+    def pages():
+        yield from ()
+
+    flow = here.flow()
+    flow.source(pages).skip_if_empty().write("out.csv")
+    assert here.run(flow).states == {"write_out": "skipped"}
+
+
+def test_a_function_that_skips_itself_leaves_other_branches_running(here):
+    def nothing_to_do(n: int) -> int:
+        raise AirflowSkipException("holiday")
+
+    flow = here.flow()
+    rows = here.table(flow, n=[1])
+    rows.derive(m=nothing_to_do).write("skipped.csv")
+    assert here.result(rows) == [(1,)]
+    assert not (here.folder / "skipped.csv").exists()
+    assert any("write_skipped: skipped" in line for line in here.log)
+
+
+def test_tasks_and_steps_run_in_order_and_pass_values(here):
+    @task
+    def choose() -> int:
+        return 7
+
+    def make(n: int, path: str) -> None:
+        with open(path, "w") as file:
+            file.write(f"n\n{n}\n")
+
+    flow = here.flow()
+    made = flow.task(make, n=flow.task(choose), path=str(here.folder / "in.csv"))
+    rows = made >> flow.read("in.csv")
+    write = rows.derive(m="n + {{ ti.xcom_pull('choose') }}").write("out.csv")
+    write >> flow.task(
+        BashOperator, name="copy", bash_command="cp out.csv copy.csv", cwd=str(here.folder)
+    )
+    assert here.explain(flow)["order"] == [
+        "choose",
+        "make",
+        "read_in",
+        "derive_m",
+        "write_out",
+        "copy",
+    ]
+    here.run(flow)
+    assert (here.folder / "copy.csv").read_text() == "n,m\n7,14\n"
+
+
+def test_a_failed_task_stops_the_run_and_is_the_only_one_repeated(here):
+    flow = here.flow()
+    settings = {"cwd": str(here.folder)}
+    first = flow.task(BashOperator, name="first", bash_command="echo x >> ran", **settings)
+    first >> flow.task(BashOperator, name="second", bash_command="test -e ready", **settings)
+    with pytest.raises(FlowError, match=r"Step 'second'.*exit code 1"):
+        here.run(flow, run_id="one")
+    (here.folder / "ready").touch()
+    here.run(flow, run_id="one")
+    assert (here.folder / "ran").read_text() == "x\n"
+
+
+def test_a_flow_becomes_a_task_group(here):
+    with DAG("outer", params={"day": "x"}) as dag:
+        before = BashOperator(task_id="before", bash_command="true")
+        flow = Flow("inner", base=here.folder)
+        flow.read("in.csv").filter("n > 0").write("out.csv")
+        before >> flow.to_task_group() >> BashOperator(task_id="after", bash_command="true")
+    inner = dag.get_task("inner.write_out")
+    assert (inner.upstream_task_ids, inner.downstream_task_ids) == ({"before"}, {"after"})
