@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from airflow_flowopt.authoring.drafts import authors_frame
+from airflow_flowopt.authoring.udf import Udf
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.operations import Query
-from airflow_flowopt.model.sql import without_final_semicolon
+from airflow_flowopt.model.sql import facts, without_final_semicolon
 
 if TYPE_CHECKING:
     from airflow_flowopt.authoring.flow import Flow
@@ -18,8 +21,42 @@ if TYPE_CHECKING:
 def query_operation(
     flow: Flow, query: str | os.PathLike[str], named: Mapping[str, object]
 ) -> Query:
+    sql = without_final_semicolon(_text(flow, query))
     tables = tuple(name for name, given in named.items() if not callable(given))
-    return Query(without_final_semicolon(_text(flow, query)), tables)
+    if len({name.lower() for name in named}) < len(named):
+        raise FlowError("Two keywords differ only in case, which does not count in SQL.")
+    called = facts(sql).calls
+    given = {name.lower(): value for name, value in named.items() if callable(value)}
+    found = _in_authors_scope(called - given.keys()) | given
+    functions = ((name, _function(flow, found[name])) for name in sorted(called & found.keys()))
+    return Query(sql, tables, tuple(functions))
+
+
+def _in_authors_scope(names: Collection[str]) -> dict[str, Callable[..., Any]]:
+    frame = authors_frame()
+    scope = {**frame.f_globals, **frame.f_locals}
+    found = {n.lower(): v for n, v in scope.items() if n.lower() in names and isinstance(v, Udf)}
+    if not found:
+        return {}
+    # DuckDB is loaded only now, to keep the parsing of DAGs fast.
+    from airflow_flowopt.engines.duckdb.parsing import built_in_functions
+
+    return {name: value for name, value in found.items() if name not in built_in_functions()}
+
+
+def _function(flow: Flow, given: Callable[..., Any]) -> Function:
+    function = flow.function(given, "row")
+    if not all(column.type for column in function.outputs):
+        raise FlowError(
+            f"SQL needs the type of {function.name} before it runs. "
+            "Annotate what it returns, or pass udf(returns=...)."
+        )
+    if function.on_error == "reject":
+        raise FlowError(
+            f'{function.name} has on_error="reject", and a call inside SQL cannot drop its row. '
+            'Call it with .derive(), or use on_error="null".'
+        )
+    return function
 
 
 def _text(flow: Flow, query: str | os.PathLike[str]) -> str:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 
 import duckdb
 
+from airflow_flowopt.engines.duckdb.python_functions import defined
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.session import Session, cause_of
 from airflow_flowopt.engines.duckdb.translation import Translation, listed
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, UnknownColumn
+from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
 from airflow_flowopt.model.schema import Schema
 
@@ -28,7 +30,8 @@ def bind(
         raise FlowError(f"explode() takes a list, but '{node.operation.column}' is {kind}.")
     try:
         if isinstance(node.operation, op.Query):
-            return session.describe(translation.authors_query())
+            with defined(session, node.operation.functions, _not_yet, fenced=False):
+                return session.describe(translation.authors_query())
         if isinstance(node.operation, op.Check):
             return session.describe(translation.verdicts(with_rows=False))[:0]
         schema = {column.name: column for column in session.describe(translation.query())}
@@ -41,6 +44,10 @@ def explained(error: duckdb.Error) -> FlowError:
     if isinstance(error, duckdb.BinderException) and (found := _UNKNOWN_COLUMN.search(str(error))):
         return UnknownColumn(found[1])
     return FlowError(cause_of(error))
+
+
+def _not_yet(function: Function, *_: object) -> None:
+    raise FlowError(f"{function.name} cannot give a value that is needed before any row is read.")
 
 
 def _nulls(columns: tuple[str, ...], types: Mapping[str, str]) -> list[str]:

@@ -1,16 +1,19 @@
-"""`flow.sql` queries as nodes."""
+"""`flow.sql` queries as nodes: primitive steps where that can gain, and otherwise one."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
-from airflow_flowopt.model import traits
 from airflow_flowopt.model.flow import Step
-from airflow_flowopt.model.graph import Columns, slot_of
-from airflow_flowopt.model.operations import Query
-from airflow_flowopt.model.sql import facts, names_its_columns
+from airflow_flowopt.model.operations import Query, functions_in
+from airflow_flowopt.model.schema import Column
 from airflow_flowopt.optimizer.lowering.builder import Builder, View
-
-Primitives = Callable[[Step, list[View]], View]
-"""Lowers any step over the given inputs."""
+from airflow_flowopt.optimizer.lowering.queries.chains import Primitives
+from airflow_flowopt.optimizer.lowering.queries.splitting import split_query, undone
+from airflow_flowopt.optimizer.lowering.queries.syntax import Unsplittable
+from airflow_flowopt.optimizer.lowering.queries.whole import (
+    counts_calls,
+    refuse_counted_calls,
+    whole_query,
+)
 
 
 def lower_query(
@@ -21,22 +24,29 @@ def lower_query(
     primitives: Primitives,
     split: bool,
 ) -> View:
-    found = facts(query.sql)
-    kind = traits.WHOLE_TABLE.refine(
-        "query", fixed="is a query that runs whole", repeatable=not found.unrepeatable
-    )
-    edges = [(view, _read_by(builder.known(view), query)) for view in inputs]
-    node = builder.add(step, query, kind, edges, hints=step.hints)
-    unknown = found.pivots or any(view.rest for view in inputs)
-    if (schema := None if unknown else builder.typed(node)) is None:
-        return View(node.name, (), node.name)
-    writes = tuple((column.name, slot_of(column.name, node.name)) for column in schema)
-    builder.declare(builder.amend(node, writes=writes), schema)
-    return View(node.name, writes)
+    could_gain = split and (query.functions or _follows_costly_step(builder, inputs))
+    if not could_gain and not any(map(counts_calls, functions_in(query))):
+        return whole_query(builder, step, query, inputs, "")
+    with undone(builder):
+        whole = whole_query(builder, step, query, inputs, "")
+        schema = tuple(Column(name, builder.types[slot]) for name, slot in whole.columns)
+    why = "columns that are not known before it runs"
+    if schema and (parser := builder.catalog.parser):
+        try:
+            return split_query(builder, step, query, inputs, primitives, parser, schema)
+        except Unsplittable as refusal:
+            refuse_counted_calls(query, why := str(refusal))
+    return whole_query(builder, step, query, inputs, why)
 
 
-def _read_by(columns: Columns, query: Query) -> Columns:
-    if not names_its_columns(query.sql):
-        return columns
-    mentions = facts(query.sql).mentions
-    return tuple(pair for pair in columns if pair[0].lower() in mentions) or columns[:1]
+def _follows_costly_step(builder: Builder, inputs: Sequence[View]) -> bool:
+    """Within its stage, since no step moves past a hand-off."""
+    seen, names = set(), [view.node for view in inputs]
+    while names:
+        node = builder.nodes[names.pop()]
+        if node.is_costly:
+            return True
+        if node.name not in seen and node.traits.kind != "hand-off":
+            seen.add(node.name)
+            names.extend(node.inputs)
+    return False

@@ -1,0 +1,42 @@
+"""DuckDB's own parser, which alone is sure to read a query as DuckDB will."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model.query_trees import Tree
+
+
+class DuckDbParser:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def tree(self, query: str) -> Tree | None:
+        ((text,),) = self._session.rows(f"SELECT json_serialize_sql({literal(query)})")
+        statements = json.loads(text).get("statements", ())
+        return statements[0]["node"] if len(statements) == 1 else None
+
+    def text(self, tree: Tree) -> str | None:
+        document = json.dumps({"error": False, "statements": [{"node": tree}]})
+        try:
+            ((text,),) = self._session.rows(f"SELECT json_deserialize_sql({literal(document)})")
+        except duckdb.InterruptException:
+            raise
+        except duckdb.Error:
+            return None
+        return str(text)
+
+    def is_aggregate(self, function: str) -> bool:
+        return built_in_functions().get(function) == "aggregate"
+
+
+@cache
+def built_in_functions() -> Mapping[str, str]:
+    """The kind of each, by its name in lower case."""
+    with duckdb.connect() as connection:
+        kinds = "SELECT lower(function_name), min(function_type) FROM duckdb_functions() GROUP BY 1"
+        return dict(connection.execute(kinds).fetchall())

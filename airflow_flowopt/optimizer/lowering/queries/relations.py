@@ -1,0 +1,164 @@
+"""A query as relational algebra, between reading its tree and adding its steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from airflow_flowopt.model.operations import JoinKind, Query
+from airflow_flowopt.model.query_trees import Tree, column
+from airflow_flowopt.optimizer.lowering.builder import View
+from airflow_flowopt.optimizer.lowering.queries.values import Names
+
+Values = Mapping[str, Tree]
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    view: View
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    """A part that DuckDB plans by itself."""
+
+    query: Query
+    sources: tuple[Project, ...]
+    why: str
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """One use of rows that may have several, with column names of its own."""
+
+    source: Relation
+    old_names: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Where:
+    source: Relation
+    conditions: tuple[Tree, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Project:
+    """These columns and no others, worked out at this point."""
+
+    source: Relation
+    values: Values
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    source: Relation
+    values: Values
+
+
+@dataclass(frozen=True, eq=False)
+class Join:
+    sources: tuple[Relation, Relation]
+    how: JoinKind
+    conditions: tuple[Tree, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    source: Relation
+    keys: Values
+    measures: Values
+
+
+@dataclass(frozen=True, eq=False)
+class Union:
+    sources: tuple[Project, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sort:
+    source: Relation
+    keys: tuple[tuple[Tree, str], ...]
+    """Each with its direction, such as `DESC NULLS FIRST`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    source: Relation
+    count: int | str
+
+
+Relation = Input | Whole | Scan | Where | Project | Windows | Join | Group | Union | Sort | Limit
+PADDED_SIDES: Mapping[str, tuple[int, ...]] = {"left": (1,), "right": (0,), "full": (0, 1)}
+"""The sides of a join that are NULL where the other has no partner."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column as the query sees it. One that the author did not name has no name."""
+
+    name: str
+    value: Tree
+    table: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Relation
+    fields: tuple[Field, ...]
+    qualified: tuple[Field, ...] = ()
+    """In a FROM clause, those that `table.name` can mean."""
+
+    def worked_out(self, names: Names) -> Table:
+        """The same table, with every field a plain column."""
+        values: dict[str, Tree] = {}
+        columns: dict[int, Tree] = {}
+
+        def stored(field: Field) -> Field:
+            if id(field.value) not in columns:
+                values[name := names.fresh(field.name)] = field.value
+                columns[id(field.value)] = column(name)
+            return Field(field.name, columns[id(field.value)], field.table)
+
+        fields, qualified = tuple(map(stored, self.fields)), tuple(map(stored, self.qualified))
+        return Table(Project(self.rows, values), fields, qualified)
+
+
+def columns_of(relation: Relation) -> set[str]:
+    match relation:
+        case Scan(_, names) | Project(_, names) | Union((Project(_, names), *_)):
+            return set(names)
+        case Group(_, keys, measures):
+            return {*keys, *measures}
+        case Windows(source, values):
+            return columns_of(source) | set(values)
+        case Join((left, right), how):
+            return columns_of(left) | (set() if how in ("semi", "anti") else columns_of(right))
+        case Where(source) | Sort(source) | Limit(source):
+            return columns_of(source)
+    raise AssertionError("Inputs and whole queries are only ever scanned.")
+
+
+def own_values(relation: Relation) -> list[Tree]:
+    match relation:
+        case Where(conditions=conditions) | Join(conditions=conditions):
+            return list(conditions)
+        case Project(_, values) | Windows(_, values):
+            return list(values.values())
+        case Group(_, keys, measures):
+            return [*keys.values(), *measures.values()]
+        case Sort(_, sorted_by):
+            return [value for value, _ in sorted_by]
+    return []
+
+
+def upstream(relation: Relation) -> Iterator[Relation]:
+    """The relation and all that it is made from, each once."""
+    seen, stack = set[Relation](), [relation]
+    while stack:
+        if (relation := stack.pop()) not in seen:
+            seen.add(relation)
+            yield relation
+            if isinstance(relation, Whole | Join | Union):
+                stack.extend(relation.sources)
+            elif not isinstance(relation, Input):
+                stack.append(relation.source)
