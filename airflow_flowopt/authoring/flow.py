@@ -25,7 +25,11 @@ from airflow_flowopt.operators.foreign import OutputOf, Recipe, found_in, mapped
 from airflow_flowopt.runtime.functions.implementation import Implementation
 
 if TYPE_CHECKING:
+    from datetime import date as Date
+
     from airflow.sdk import DAG, TaskGroup
+
+    from airflow_flowopt.authoring.rehearsal.testing.outputs import Outputs
 
 _collected: ContextVar[list[Flow] | None] = ContextVar("collected", default=None)
 
@@ -157,6 +161,31 @@ class Flow:
         from airflow_flowopt.authoring.dag_factory import build_group
 
         return build_group(self, group_id or self.id, group_kwargs)
+
+    def test(
+        self,
+        inputs: Mapping[Any, Any] | None = None,
+        stubs: Mapping[Any, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        *,
+        date: str | Date | None = None,
+        now: str | Date | None = None,
+        context: Mapping[str, Any] | None = None,
+        as_written: bool = False,
+    ) -> Outputs:
+        """Run the flow on small tables, touching nothing real, and give its writes and sinks.
+
+        :param inputs: a table or a fixture file for each read and source.
+        :param stubs: a callable or a constant for functions and tasks.
+        :param date: the logical date; by default `now`.
+        :param now: the value of `now()`.
+        :param context: more names for templates, in which `var` and `conn` start empty.
+        """
+        from airflow_flowopt.authoring.rehearsal.testing.trial import run_test
+
+        return run_test(
+            self, inputs or {}, stubs or {}, params or {}, date, now, context or {}, as_written
+        )
 
     def spec(self) -> FlowSpec:
         """The flow as written, checked, with no callable in it."""

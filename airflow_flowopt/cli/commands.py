@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 Option = tuple[str, Mapping[str, Any]]
-SUMMARY = "Run and explain optimized data flows"
+SUMMARY = "Run, explain and verify optimized data flows"
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ _OF_A_RUN = (
     _value("--disable", "RULE", "turn an optimizer rule off; may be repeated", action="append"),
 )
 _AS_WRITTEN = _flag("--as-written", "one task a step, in written order")
+_JSON = _flag("--json", "print JSON")
 
 COMMANDS = (
     Command(
@@ -67,6 +68,15 @@ COMMANDS = (
     Command(
         "explain",
         "Show the plan that the next run would use, beside the written one, with reasons",
-        (*_OF_A_RUN, _AS_WRITTEN, _flag("--json", "print JSON")),
+        (*_OF_A_RUN, _AS_WRITTEN, _JSON),
+    ),
+    Command(
+        "verify",
+        "Run the written and the optimized plan into scratch outputs, and compare rows and time",
+        (
+            *_OF_A_RUN,
+            _flag("--run-effects", "run unannotated functions and sources, once for both plans"),
+            _JSON,
+        ),
     ),
 )

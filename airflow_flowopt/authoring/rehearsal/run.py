@@ -1,0 +1,120 @@
+"""One run of a script, whose writes go to a scratch folder and whose sinks are only captured."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from upath import UPath
+
+from airflow_flowopt.authoring.dag_factory import build_dag
+from airflow_flowopt.authoring.rehearsal.scratch_files import ScratchFiles
+from airflow_flowopt.authoring.rehearsal.script import Script
+from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.paths import absolute, may_overlap
+from airflow_flowopt.operators.host import quiet
+from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.interceptor import Interceptor
+
+Progress = Callable[[str, int, int | None], None]
+
+
+class Rehearsal(Interceptor):
+    def __init__(
+        self,
+        script: Script,
+        folder: Path,
+        request: Request,
+        now: datetime,
+        *,
+        as_written: bool,
+        context: Mapping[str, Any] | None = None,
+        progress: Progress = quiet,
+    ) -> None:
+        """`context` replaces names in templates."""
+        self.script, self.folder = script, folder
+        self.captured: dict[str, Saved] = {}
+        """By the names of `table_names`, with the types that the rows had."""
+        self.log: list[str] = []
+        folder.mkdir(exist_ok=True)
+        self._scratch = ScratchFiles(folder / "files")
+        dag, program = build_dag(script, as_written=as_written)
+        program = replace(program, interceptor=self)
+        self.shape = program.shape
+        for task in dag.tasks:
+            if isinstance(task, SegmentOperator):
+                task.program = program
+        request = replace(request, store=str(folder / "store"))
+        self.local = _Run(dag, program, request, self.log.append, progress)
+        self.local.fix(now, context or {})
+
+    def run(self) -> None:
+        self.local.run()
+
+    def url(self, file: op.Read | op.Write) -> str:
+        host = self.local.host()
+        path = host.text(file.path)
+        return path if file.conn_id else absolute(path, host.text(self.script.base))
+
+    def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
+        written = self.script.written.by_name[read.name]
+        if not writes_seen_by(written, self.script.written, self.script.base):
+            return real()
+        assert isinstance(written.operation, op.Read)
+        return self._scratch.seen_by(self.url(written.operation), written.operation.conn_id, real)
+
+    def target(self, url: str, conn_id: str | None, real: Callable[[], UPath]) -> UPath:
+        return self._scratch.copy_of(url, conn_id)
+
+    def written(self, node: Node, query: str, session: Session) -> str:
+        return self.capture(node, [query], session)[0].sql
+
+    def tables(
+        self, node: Node, inputs: Sequence[str], session: Session, real: Callable[[], Relation]
+    ) -> Relation:
+        if not isinstance(node.operation, op.Sink):
+            return real()
+        rows = sum(saved.rows for saved in self.capture(node, inputs, session))
+        return Relation("", rows, ready=True)
+
+    def capture(self, node: Node, queries: Sequence[str], session: Session) -> list[Saved]:
+        tables = [self.keep(query, session) for query in queries]
+        self.captured.update(zip(table_names(node.step, node.operation), tables, strict=True))
+        return tables
+
+    def keep(self, query: str, session: Session) -> Saved:
+        """Rows that outlast their task."""
+        return session.save(query, session.new_path(self.folder))
+
+
+def table_names(step: str, operation: op.Operation) -> list[str]:
+    """What each table that a step takes is called: by the step, or `sink.parameter` for several."""
+    if isinstance(operation, op.Sink) and len(operation.parameters) != 1:
+        return [f"{step}.{parameter}" for parameter in operation.parameters]
+    return [step]
+
+
+def writes_seen_by(step: Step, flow: FlowSpec, base: str) -> list[Step]:
+    """The earlier writes that a read may find."""
+    if not isinstance(step.operation, op.Read):
+        return []
+    return [
+        write
+        for write in map(flow.by_name.__getitem__, sorted(flow.upstream([step.name])))
+        if isinstance(write.operation, op.Write)
+        and may_overlap(write.operation.path, step.operation.path, base)
+    ]
+
+
+class _Run(LocalRun):
+    def fix(self, now: datetime, context: Mapping[str, Any]) -> None:
+        self._now, self._replaced = now, context
+
+    def _context(self, task: Any) -> dict[str, Any]:
+        return {**super()._context(task), **self._replaced}

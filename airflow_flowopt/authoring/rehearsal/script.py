@@ -1,0 +1,21 @@
+"""A copy of a flow whose parts can be swapped, while names and implied order stay as written."""
+
+from collections.abc import Mapping
+
+from airflow_flowopt.authoring.drafts import Draft
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.rehearsal.foreign_tasks import stand_in
+from airflow_flowopt.model.flow import FlowSpec
+
+
+class Script(Flow):
+    def __init__(self, flow: Flow) -> None:
+        vars(self).update(vars(flow))
+        self.written, self.names = flow.assembled()
+        self.played = self.written
+        """What runs."""
+        self.implementations = dict(flow.implementations)
+        self.recipes = {key: stand_in(recipe) for key, recipe in flow.recipes.items()}
+
+    def assembled(self) -> tuple[FlowSpec, Mapping[Draft, str]]:
+        return self.played, self.names

@@ -1,0 +1,182 @@
+"""Runs a flow on a test's tables, shut off from everything else."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from upath import UPath
+
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.rehearsal.run import Rehearsal, table_names, writes_seen_by
+from airflow_flowopt.authoring.rehearsal.script import Script
+from airflow_flowopt.authoring.rehearsal.testing.inputs import Inputs
+from airflow_flowopt.authoring.rehearsal.testing.outputs import Outputs
+from airflow_flowopt.authoring.rehearsal.testing.stubs import Stubs
+from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.engines.duckdb.session import Session, session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, StepError, suggest
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.operators.local import Request
+from airflow_flowopt.runtime.conditions import is_wanted
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.files import MissingInput
+
+_NOTHING_REAL: Mapping[str, Any] = {"conn": {}, "var": {"value": {}, "json": {}}}
+_FILE_REFUSED = re.compile(r'Permission Error: Cannot access \w+ "(.*?)"')
+
+
+def run_test(
+    flow: Flow,
+    inputs: Mapping[Any, Any],
+    stubs: Mapping[Any, Any],
+    params: Mapping[str, Any],
+    logical_date: str | date | None,
+    now: str | date | None,
+    context: Mapping[str, Any],
+    as_written: bool,
+) -> Outputs:
+    script, moment = Script(flow), _moment(now) or datetime.now(UTC)
+    declared = list(flow.dag_kwargs.get("params") or ())
+    for name in params:
+        if name not in declared and get_close_matches(name, declared, cutoff=0.8):
+            raise FlowError(f"The flow has no parameter '{name}'.{suggest(name, declared)}")
+    with (
+        tempfile.TemporaryDirectory(prefix="flowopt-test-") as folder,
+        session(Path(folder), moment, 1, "", folder) as own,
+    ):
+        tables = Inputs(script, inputs, own)
+        trial = _Trial(
+            script,
+            Path(folder),
+            Request(params, _moment(logical_date)),
+            moment,
+            as_written=as_written,
+            context={**_NOTHING_REAL, **context},
+            stubs=Stubs(flow, script, stubs, tables.of_sources),
+            fixtures=tables.fixtures,
+        )
+        trial.run()
+        return trial.outputs(own)
+
+
+class _Trial(Rehearsal):
+    def __init__(
+        self, *args: Any, stubs: Stubs, fixtures: Mapping[str, list[UPath]], **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._stubs, self._fixtures = stubs, fixtures
+
+    def run(self) -> None:
+        if needs := list(dict.fromkeys(self._needs())):
+            raise FlowError("\n  ".join(["A test reaches nothing real, so it needs:", *needs]))
+        try:
+            super().run()
+        except StepError as error:
+            raise StepError(error.step, error.origin, _explained(error.cause)) from error.__cause__
+
+    def opened(self, session: Session) -> None:
+        """Any SQL can name a file, so DuckDB itself is told which it may open."""
+        folders = [os.path.realpath(folder) for folder in (self.folder, session.scratch)]
+        folders += [str(self.folder), str(session.scratch)]
+        files = [file.path for files in self._fixtures.values() for file in files]
+        session.connection.execute(
+            f"SET allowed_directories = {literal(folders)}; SET allowed_paths = {literal(files)}; "
+            "SET enable_external_access = false"
+        )
+
+    def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
+        def given() -> list[UPath]:
+            if read.name not in self._fixtures:
+                raise MissingInput(f"The test needs {_need_of(read)}.")
+            return self._fixtures[read.name]
+
+        return super().files(read, given)
+
+    def tables(
+        self, node: Node, inputs: Sequence[str], session: Session, real: Callable[[], Relation]
+    ) -> Relation:
+        result = super().tables(node, inputs, session, real)
+        is_stubbed_sink = isinstance(node.operation, op.Sink) and node.step in self._stubs.stubbed
+        return real() if is_stubbed_sink else result
+
+    def outputs(self, session: Session) -> Outputs:
+        tables, paths, skipped = {}, dict[str, str](), []
+        states = {s.steps[0]: self.local.states[s.task_id] for s in self.shape.segments}
+        for step in self.script.played.steps:
+            if isinstance(step.operation, op.Write | op.Sink):
+                names = table_names(step.name, step.operation)
+                for name in (name for name in names if name in self.captured):
+                    tables[name] = session.connection.sql(self.captured[name].sql).to_arrow_table()
+                if not all(name in tables for name in names):
+                    skipped.append(step.name)
+            elif isinstance(step.operation, op.Task) and states.get(step.name) == "skipped":
+                skipped.append(step.name)
+            # A path holds what was written to it last.
+            for path in self._paths(step):
+                if step.name in tables or path not in paths:
+                    paths[path] = step.name
+        schemas = {name: saved.schema for name, saved in self.captured.items()}
+        return Outputs(self.script, tables, schemas, paths, skipped, self.log)
+
+    def _paths(self, step: Step) -> Iterator[str]:
+        if isinstance(write := step.operation, op.Write):
+            yield write.path
+            with suppress(FlowError):  # That of a skipped write need not render.
+                yield from (self.local.host().text(write.path), self.url(write))
+
+    def _needs(self) -> Iterator[str]:
+        """All at once, and before anything runs. Steps that will not run need nothing."""
+        flow, host, unwanted = self.script.played, self.local.host(), set()
+        for step in flow.steps:
+            try:
+                if not is_wanted(step, host):
+                    unwanted.add(step.name)
+            except FlowError:  # It may depend on a task's value. Running will tell.
+                unwanted.add(step.name)
+        skipped = flow.needless_without(unwanted)
+        used = flow.upstream(s.name for s in flow.steps if s.has_effect and s.name not in skipped)
+        for step in (step for step in flow.steps if step.name in used - skipped):
+            if step.name in self._stubs.lacking:
+                yield from self._stubs.lacking[step.name]
+            elif (
+                isinstance(step.operation, op.Read)
+                and step.name not in self._fixtures
+                and not writes_seen_by(step, self.script.written, self.script.base)
+            ):
+                yield _need_of(step)
+
+
+def _explained(cause: str) -> str:
+    """Says so where a step failed only because a test is shut off."""
+    if refused := _FILE_REFUSED.search(cause):
+        return (
+            f"Its SQL reads '{shown(refused[1])}', and a test reads no real file. Use "
+            "flow.read(), or give the result of a flow.sql() step in inputs=."
+        )
+    if re.match(r"Cannot render .*\b(var|conn)[.\[]", cause):
+        return f"{cause} A test has only the variables and connections that context= gives it."
+    return cause
+
+
+def _need_of(read: Step) -> str:
+    assert isinstance(read.operation, op.Read)
+    return f"inputs= for '{read.name}', which reads '{shown(read.operation.path)}'"
+
+
+def _moment(given: str | date | None) -> datetime | None:
+    if given is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(str(given))
+    except ValueError:
+        raise FlowError(f"'{given}' is no date such as 2026-01-31 or 2026-01-31T06:00.") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

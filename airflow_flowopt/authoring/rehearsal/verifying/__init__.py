@@ -1,0 +1,1 @@
+"""`flowopt verify`: the written and the optimized plan on the real sources, compared."""

@@ -1,0 +1,63 @@
+"""The steps that `verify` cannot run, and the part of a flow that is left without them."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from airflow_flowopt.authoring.rehearsal.run import Rehearsal, writes_seen_by
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.paths import any_overlap
+from airflow_flowopt.model.sql import reads_files
+from airflow_flowopt.model.templates import JINJA
+from airflow_flowopt.runtime.files import MissingInput, find
+
+
+def obstacles(rehearsal: Rehearsal, run_effects: bool) -> dict[str, str]:
+    """Why each such step cannot run, or the step from which its rows come."""
+    flow, base = rehearsal.script.written, rehearsal.script.base
+    found: dict[str, str] = {}
+    for step in flow.steps:
+        feeding = [*step.inputs, *(write.name for write in writes_seen_by(step, flow, base))]
+        inherited = next((found[name] for name in feeding if name in found), None)
+        if reason := inherited or next(_reasons(step, rehearsal, run_effects), None):
+            found[step.name] = reason
+    return found
+
+
+def runnable(flow: FlowSpec, blocked: Mapping[str, str]) -> FlowSpec:
+    """Without what only blocked outputs need, too, since that may cost money."""
+    if not blocked:
+        return flow
+    flow = flow.without(blocked)
+    outputs = (step.name for step in flow.steps if isinstance(step.operation, op.Write | op.Sink))
+    return flow.without(flow.by_name.keys() - flow.upstream(outputs))
+
+
+def _reasons(step: Step, rehearsal: Rehearsal, run_effects: bool) -> Iterator[str]:
+    flow, base, operation = rehearsal.script.written, rehearsal.script.base, step.operation
+    earlier = [flow.by_name[name].operation for name in flow.upstream(step.predecessors)]
+    if not run_effects and not isinstance(operation, op.Sink):
+        for function in (f for f in op.functions_in(operation) if f.effect == "unknown"):
+            yield (
+                f"'{function.name}' is declared neither pure nor external, so it may have "
+                "effects. Declare it, or pass --run-effects to run it once."
+            )
+    if isinstance(operation, op.Query) and reads_files(operation.sql, operation.tables):
+        texts = re.findall(r"'([^']*[./][^']*)'", operation.sql)
+        if any_overlap(texts, [each.path for each in earlier if isinstance(each, op.Write)], base):
+            yield f"'{step.name}' names a file of this flow in its SQL. Read that by flow.read()."
+    if any(isinstance(each, op.Task) for each in earlier):
+        if any("xcom_pull" in template for template in _templates(step)):
+            yield f"'{step.name}' takes the value of a task, and tasks are not run."
+        elif isinstance(operation, op.Read) and not writes_seen_by(step, flow, base):
+            try:
+                find(rehearsal.local.host().location(rehearsal.url(operation), operation.conn_id))
+            except MissingInput as error:
+                yield f"'{step.name}' waits for a task, and tasks are not run. {error}"
+
+
+def _templates(step: Step) -> list[str]:
+    texts = [*step.when, *op.sql_in(step.operation)]
+    texts += [text for function in op.functions_in(step.operation) for text in function.templates]
+    texts += [step.operation.path] if isinstance(step.operation, op.Read | op.Write) else []
+    return [template for text in texts for template in JINJA.findall(text)]

@@ -1,0 +1,150 @@
+"""Runs both plans, and judges each output."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.rehearsal.run import Progress, Rehearsal, table_names
+from airflow_flowopt.authoring.rehearsal.script import Script
+from airflow_flowopt.authoring.rehearsal.verifying.comparison import Status, Verdict, compare
+from airflow_flowopt.authoring.rehearsal.verifying.obstacles import obstacles, runnable
+from airflow_flowopt.authoring.rehearsal.verifying.recording import Recorder
+from airflow_flowopt.authoring.rehearsal.verifying.replaying import Replayer
+from airflow_flowopt.engines.duckdb.session import Session, session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.local import Request
+from airflow_flowopt.runtime.segment import scratch_folder
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    kind: str
+    """`write` or `sink`, or `apply` for the input of a table function that was replayed."""
+    status: Status
+    reason: str = ""
+    examples: tuple[str, ...] = ()
+    written_rows: int | None = None
+    optimized_rows: int | None = None
+
+
+@dataclass
+class Timing:
+    tasks: int = 0
+    seconds: float = 0.0
+    replayed_seconds: float = 0.0
+    """What the calls that it did not have to make would add."""
+    error: str | None = None
+
+
+@dataclass
+class Verification:
+    flow: str
+    outputs: list[Output] = field(default_factory=list)
+    written: Timing | None = None
+    optimized: Timing | None = None
+    calls: int = 0
+    dollars: float = 0.0
+    """Both count the external calls of the steps that finished."""
+    tasks_not_run: list[str] = field(default_factory=list)
+    problem: str | None = None
+    """Why the command fails, if it does."""
+
+
+def verify(flow: Flow, request: Request, *, run_effects: bool, progress: Progress) -> Verification:
+    if not settings.optimizes():
+        raise FlowError("[flowopt] optimize is off, so there is no optimized plan to verify.")
+    script, now, limits = Script(flow), datetime.now(UTC), settings.limits()
+    script.optimize = True  # This is how an author finds out whether to turn it on.
+    steps = script.written.steps
+    found = Verification(flow.id)
+    found.tasks_not_run = [step.name for step in steps if isinstance(step.operation, op.Task)]
+    with scratch_folder() as folder:
+        blocked = obstacles(Rehearsal(script, folder, request, now, as_written=True), run_effects)
+        ends = [step for step in steps if isinstance(step.operation, op.Write | op.Sink)]
+        unverified = [
+            Output(step.name, step.operation.verb, "not verified", blocked[step.name])
+            for step in ends
+            if step.name in blocked
+        ]
+        if len(unverified) == len(ends):
+            return replace(found, outputs=unverified, problem="No output could be verified.")
+        script.played = runnable(script.written, blocked)
+        written = Recorder(script, folder / "written", request, now, progress=progress)
+        found.written = _timed(written)
+        calls = written.recording.calls
+        found.calls = calls.total()
+        found.dollars = sum(function.price * count for function, count in calls.items())
+        if found.written.error:
+            problem = (
+                f"The flow fails as written, so there is nothing to compare. {found.written.error}"
+            )
+            return replace(found, outputs=unverified, problem=problem)
+        optimized = Replayer(
+            script,
+            folder / "optimized",
+            request,
+            now,
+            progress=progress,
+            recording=written.recording,
+        )
+        found.optimized = replace(_timed(optimized), replayed_seconds=optimized.seconds_spared)
+        if error := found.optimized.error:
+            problem = "Only the optimized plan fails."
+            if optimized.unanswered:
+                problem = f"The plans cannot be compared, as {optimized.unanswered}."
+            return replace(found, outputs=unverified, problem=f"{problem} {error}")
+        with session(folder, now, limits.cores, limits.memory_limit, str(folder)) as own:
+            found.outputs = [*_compared(written, optimized, own), *unverified]
+    return replace(
+        found, problem=_problem({output.name: output.status for output in found.outputs})
+    )
+
+
+def _timed(rehearsal: Rehearsal) -> Timing:
+    started, error = time.perf_counter(), None
+    try:
+        rehearsal.run()
+    except FlowError as failure:
+        error = str(failure)
+    return Timing(len(rehearsal.local.states), time.perf_counter() - started, error=error)
+
+
+def _compared(written: Recorder, optimized: Replayer, db: Session) -> Iterator[Output]:
+    openness = optimized.analysis().tables
+    for step in written.script.played.steps:
+        for name in table_names(step.name, step.operation):
+            ours, theirs = written.captured.get(name), optimized.captured.get(name)
+            if ours and theirs:
+                verdict = compare(db, ours, theirs, openness[name])
+            elif not isinstance(step.operation, op.Write | op.Sink):
+                continue
+            elif ours or theirs:
+                reason = f"it is skipped only {'optimized' if ours else 'as written'}"
+                verdict = Verdict("different", reason)
+                if open_ := openness[name].rows:
+                    verdict = Verdict("not comparable", f"{open_}; {reason}")
+            else:
+                verdict = Verdict("skipped", "by both plans")
+            yield Output(
+                name,
+                step.operation.verb,
+                **vars(verdict),
+                written_rows=ours.rows if ours else None,
+                optimized_rows=theirs.rows if theirs else None,
+            )
+
+
+def _problem(statuses: Mapping[str, Status]) -> str | None:
+    if different := [name for name, status in statuses.items() if status == "different"]:
+        return (
+            f"The plans differ in {', '.join(different)}. Either a function that is declared pure "
+            "is not, or a rule is at fault, which --disable RULE would show."
+        )
+    if {"same", "not comparable"}.isdisjoint(statuses.values()):
+        return "No output could be verified."
+    return None
