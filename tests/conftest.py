@@ -13,7 +13,8 @@ atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 
 @pytest.fixture
-def here(tmp_path):
+def here(tmp_path, monkeypatch):
     from tests.support import Workspace
 
+    monkeypatch.setenv("AIRFLOW__FLOWOPT__STORE", str(tmp_path / "store"))
     return Workspace(tmp_path)

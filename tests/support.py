@@ -62,8 +62,10 @@ class Workspace:
         from airflow_flowopt.runtime.program import Limits
 
         dag, program = build_dag(flow)
-        host = LocalRun(dag, program, Request(**request), self.log.append).host()
-        with previewed(program, flow.spec(), Limits(), host) as catalog:
+        asked = Request(store=str(self.folder / "store"), **request)
+        local = LocalRun(dag, program, asked, self.log.append)
+        known = local.history().knowledge()
+        with previewed(program, flow.spec(), Limits(), local.host(), known) as catalog:
             return explanation(flow.spec(), program.shape, catalog, cores=2)
 
     def reasons(self, flow, step):

@@ -4,6 +4,7 @@ This module loads nothing heavy, so that `--help` and other `airflow` commands s
 """
 
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -24,6 +25,7 @@ class Command:
     def __call__(self, arguments: Namespace) -> None:
         from airflow_flowopt.model.errors import FlowError
 
+        arguments.started = time.perf_counter()
         try:
             # Airflow logs to the standard output that it finds on import, but that is for results.
             with redirect_stdout(sys.stderr):

@@ -6,6 +6,7 @@ from argparse import Namespace
 from functools import partial
 
 from airflow_flowopt.authoring.dag_factory import build_dag
+from airflow_flowopt.authoring.suggestions import suggestions
 from airflow_flowopt.cli.explanation_text import print_explanation
 from airflow_flowopt.cli.loading import load_flow, request_of
 from airflow_flowopt.operators import settings
@@ -18,13 +19,11 @@ def explain(arguments: Namespace) -> None:
     flow = load_flow(arguments)
     dag, program = build_dag(flow, as_written=arguments.as_written)
     warn = partial(print, file=sys.stderr)
-    host, limits = (
-        LocalRun(dag, program, request_of(arguments, dag), warn).host(),
-        settings.limits(),
-    )
+    local, limits = LocalRun(dag, program, request_of(arguments, dag), warn), settings.limits()
     written = flow.spec()
-    with previewed(program, written, limits, host) as catalog:
+    with previewed(program, written, limits, local.host(), local.history().knowledge()) as catalog:
         found = explanation(written, program.shape, catalog, limits.cores)
+    found["advice"] += [{"step": step, "text": text} for step, text in suggestions(flow)]
     if arguments.json:
         print(json.dumps(found, indent=2))
     else:

@@ -13,7 +13,9 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
-    console.print(f"Flow {found['flow']}, ordered for {found['objective']}", style="bold")
+    runs = found["runs_learned_from"]
+    basis = f"what {runs} run{'s' * (runs != 1)} measured" if runs else "hints and priors"
+    console.print(f"Flow {found['flow']}, objective {found['objective']}, by {basis}", style="bold")
     for title, plan in (("As written", found["written"]), ("Optimized", found)):
         console.print(f"\n{title}: {_totals(plan)}", style="bold")
         console.print(_steps(plan))

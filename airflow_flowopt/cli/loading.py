@@ -45,6 +45,7 @@ def request_of(arguments: Namespace, dag: DAG) -> Request:
         params=dict(_parameter(text, dag) for text in arguments.param or ()),
         date=arguments.date and _moment(arguments.date),
         interval=interval,
+        started=arguments.started,
     )
     run_id = getattr(arguments, "run_id", None)
     return replace(request, run_id=run_id) if run_id else request

@@ -1,25 +1,32 @@
-"""Rows, work and money for each node, in any order of one flow's nodes."""
+"""Rows, work and money for each node, in any order of one flow's nodes.
+
+What was measured overrules an author's hint, and a hint overrules a prior.
+"""
 
 from collections.abc import Mapping, Sequence
 from math import inf, prod
 
 from airflow_flowopt.costs import priors
+from airflow_flowopt.costs.statistics import Beliefs, StepModel
 from airflow_flowopt.model.graph import Graph, Node, slots
 from airflow_flowopt.model.plan import NodeEstimate
 
 # Keeps long chains of filters or explodes within what a float can multiply.
 _FEWEST_ROWS, _MOST_ROWS = 1e-100, 1e100
+# How much less a measured selectivity counts for each step that ran before it then and not now.
+_OTHER_CONTEXT = 0.3
+_UNMEASURED = StepModel()
 
 
 class CostModel:
     """Fixes each node's selectivity where it is first seen, which is at its written position.
 
     A node's rows are then a product of factors that moves leave alone, so every order of a chain
-    ends with the same rows.
+    ends with the same rows. Only measurements can make a factor depend on what ran before.
     """
 
-    def __init__(self, written: Graph, cores: int = 1) -> None:
-        self.cores = cores
+    def __init__(self, written: Graph, cores: int = 1, beliefs: Beliefs | None = None) -> None:
+        self.cores, self.beliefs = cores, beliefs or {}
         self._factors: dict[tuple[str, str], float] = {}
         self._values = dict(written.distinct)
         self._writers: dict[str, tuple[str, float]] = {}
@@ -30,36 +37,24 @@ class CostModel:
             self._latest = graph, self._estimated(graph)
         return self._latest[1]
 
-    def _estimated(self, graph: Graph) -> Mapping[str, NodeEstimate]:
-        found: dict[str, NodeEstimate] = {}
-        for node in graph:
-            rows = [found[name].rows_out for name in node.inputs]
-            rows_out = self.rows_out(node, rows)
-            self._note_values(node, rows_out)
-            rows_in = rows[0] if rows else rows_out
-            calls = min(rows_in, self.most_calls(node)) if node.function else 0.0
-            if node.function:
-                seconds = priors.cost(node) * calls + priors.CALL_OVERHEAD * rows_in
-            else:
-                hinted = node.hints.cost is not None
-                seconds = priors.cost(node) * (rows_in if hinted or not rows else sum(rows))
-            dollars = calls * node.function.price if node.function else 0.0
-            found[node.name] = NodeEstimate(rows_in, rows_out, seconds, calls, dollars)
-        return found
+    def cost(self, node: Node) -> float:
+        """Seconds for each call of a function, or else for each row."""
+        measured = self._measured(node)
+        if measured.cost is None and measured.startup and not node.inputs:
+            return 0.0  # It takes no rows from us, so all of its time was measured as start-up.
+        return priors.cost(node) if measured.cost is None else measured.cost
 
-    def rows_out(self, node: Node, rows: Sequence[float]) -> float:
-        if not rows and node.hints.rows is not None:
-            return max(node.hints.rows, _FEWEST_ROWS)
-        if not rows:
-            return priors.SOURCE_ROWS if node.traits.sets_order else 1.0
-        if (key := (node.name, node.traits.kind)) not in self._factors:
-            self._factors[key] = _first_estimate(node, rows) / _base(node, rows)
-        rows_out = self._factors[key] * _base(node, rows) / node.prefiltered
-        return min(max(rows_out, _FEWEST_ROWS), _MOST_ROWS)
+    def counts_every_input(self, node: Node) -> bool:
+        """A hinted cost is for each row of the first input alone."""
+        return node.hints.cost is None and self._measured(node).cost is None
+
+    def calls_per_row(self, node: Node) -> float:
+        measured = self._measured(node).calls_per_row
+        return measured if node.function and measured is not None else 1.0
 
     def most_calls(self, node: Node) -> float:
         """The distinct inputs of a function whose equal inputs share a call."""
-        if not node.shares_calls:
+        if not node.shares_calls or self._measured(node).calls_per_row is not None:
             return inf
         return self._combinations(node)
 
@@ -68,9 +63,59 @@ class CostModel:
         if (function := node.function) is None:
             return 1 if node.operation.verb == "task" else self.cores
         if function.effect == "external":
-            allowed = (function.rate_limit or inf) * max(priors.cost(node), _FEWEST_ROWS)
+            allowed = (function.rate_limit or inf) * max(self.cost(node), _FEWEST_ROWS)
             return min(function.concurrency, allowed)
         return self.cores if function.effect == "pure" and node.traits.row_wise else 1
+
+    def _measured(self, node: Node) -> StepModel:
+        return self.beliefs.get(node.key, _UNMEASURED)
+
+    def _estimated(self, graph: Graph) -> Mapping[str, NodeEstimate]:
+        found: dict[str, NodeEstimate] = {}
+        origins: dict[str, float] = {}
+        for node in graph:
+            rows = [found[name].rows_out for name in node.inputs]
+            sizes = [origins[name] for name in node.inputs]
+            rows_out = self._rows_out(graph, node, rows, sizes) if rows else self._size(node)
+            rows_out = min(max(rows_out, _FEWEST_ROWS), _MOST_ROWS)
+            origins[node.name] = max(sizes, default=rows_out)
+            self._note_values(node, rows_out)
+            rows_in, calls = rows[0] if rows else rows_out, 0.0
+            if node.function:
+                calls = min(rows_in * self.calls_per_row(node), self.most_calls(node))
+                seconds = self.cost(node) * calls + priors.CALL_OVERHEAD * rows_in
+            else:
+                all_rows = sum(rows) if rows and self.counts_every_input(node) else rows_in
+                seconds = self.cost(node) * all_rows
+            dollars = calls * node.function.price if node.function else 0.0
+            startup = self._measured(node).startup
+            found[node.name] = NodeEstimate(rows_in, rows_out, seconds, calls, dollars, startup)
+        return found
+
+    def _size(self, source: Node) -> float:
+        if source.counted is not None and (source.hints.rows is None or source.key in self.beliefs):
+            return source.counted
+        if source.traits.has_effect and not source.function:
+            return source.hints.rows or 1.0
+        for rows in (self._measured(source).rows, source.hints.rows):
+            if rows is not None:
+                return rows
+        return priors.SOURCE_ROWS if source.traits.sets_order else 1.0
+
+    def _rows_out(
+        self, graph: Graph, node: Node, rows: Sequence[float], sizes: Sequence[float]
+    ) -> float:
+        base = proportional_to(node, rows, sizes)
+        measured = self._measured(node).selectivities
+        if measured and not priors.has_set_size(node):
+            before = set(dropping_before(graph, node)) if len(measured) > 1 else set()
+            nearest = max(
+                measured, key=lambda c: c.weight * _OTHER_CONTEXT ** len(before ^ set(c.before))
+            )
+            return nearest.selectivity * base / node.prefiltered
+        if (key := (node.name, node.traits.kind)) not in self._factors:
+            self._factors[key] = _first_estimate(node, rows) / base
+        return self._factors[key] * base / node.prefiltered
 
     def _note_values(self, node: Node, rows: float) -> None:
         if node.traits.kind == "relabel":
@@ -92,10 +137,24 @@ class CostModel:
         return prod(min(values, rows) for (_, rows), values in by_writer.items())
 
 
-def _base(node: Node, rows: Sequence[float]) -> float:
-    """What a node's rows are in proportion to."""
-    sides = [rows[side] for side in node.traits.row_wise]
-    return prod(sides) if sides else sum(rows)
+def proportional_to(node: Node, rows: Sequence[float], sizes: Sequence[float]) -> float:
+    """The rows that a selectivity is a share of, given each input's rows and largest source.
+
+    For an inner join, those are the larger side's, less the share of the smaller that is gone.
+    """
+    sides = node.traits.row_wise
+    if len(sides) > 1:
+        return max(prod(rows) / max(min(sizes), _FEWEST_ROWS), _FEWEST_ROWS)
+    return rows[sides[0]] if sides else sum(rows)
+
+
+def dropping_before(graph: Graph, node: Node) -> tuple[str, ...]:
+    """The keys of the nodes on which a node's selectivity may be conditional."""
+    above = (graph[name] for name in graph.ancestors[node.name] if name != node.name)
+    dropping = (
+        n for n in above if n.traits.drops_rows and n.operation.verb not in ("read", "source")
+    )
+    return tuple(sorted({other.key for other in dropping}))
 
 
 def _first_estimate(node: Node, rows: Sequence[float]) -> float:

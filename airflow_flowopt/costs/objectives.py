@@ -4,16 +4,21 @@ from collections.abc import Iterable, Mapping
 
 from airflow_flowopt.costs import priors
 from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.flow import Objective
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import Estimate, Shape
 
 
-def estimate(shape: Shape, graph: Graph, model: CostModel) -> Estimate:
+def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> Estimate:
     nodes = model.estimates(graph)
-    elapsed = {node.name: nodes[node.name].seconds / model.parallelism(node) for node in graph}
+    elapsed = {
+        node.name: nodes[node.name].startup + nodes[node.name].seconds / model.parallelism(node)
+        for node in graph
+    }
+    overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
     return Estimate(
-        seconds=_elapsed(shape, graph, elapsed),
+        seconds=_elapsed(shape, graph, elapsed, overhead) + known.closing_overhead,
         dollars=sum(node.dollars for node in nodes.values()),
         work=sum(node.seconds for node in nodes.values()),
         nodes=nodes,
@@ -36,7 +41,7 @@ def score(shape: Shape, graph: Graph, model: CostModel) -> tuple[float, float]:
     total = sum(weights.values())
     match goal:
         case "elapsed":
-            return _elapsed(shape, graph, weights), total
+            return _elapsed(shape, graph, weights, priors.TASK_OVERHEAD), total
         case "bottleneck" | "throughput":
             return max(weights.values(), default=0.0), total
         case "critical_path":
@@ -44,7 +49,7 @@ def score(shape: Shape, graph: Graph, model: CostModel) -> tuple[float, float]:
     return total, total
 
 
-def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float]) -> float:
+def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float], overhead: float) -> float:
     """Tasks run side by side; inside one, each step in turn has all its cores."""
     by_step: dict[str, float] = {}
     for node in graph:
@@ -53,7 +58,7 @@ def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float]) -> float:
         (
             segment.task_id,
             segment.needs + segment.follows,
-            priors.TASK_OVERHEAD + sum(by_step.get(step, 0.0) for step in segment.steps),
+            overhead + sum(by_step.get(step, 0.0) for step in segment.steps),
         )
         for segment in shape.segments
     )

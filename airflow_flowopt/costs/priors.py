@@ -52,6 +52,10 @@ def cost(node: Node) -> float:
         return node.function.cost
     if node.function and node.traits.passes_columns:
         return _EXTERNAL_COST if node.traits.external else _FUNCTION_COST
+    return usual_cost(node)
+
+
+def usual_cost(node: Node) -> float:
     return next((_COSTS[kind] for kind in node.traits.kinds if kind in _COSTS), 0.0)
 
 
@@ -65,6 +69,13 @@ def selectivity(node: Node, rows: float) -> float:
         case op.Filter(str() as condition) if _tests_equality(condition):
             return _EQUALITY
     return next((_SELECTIVITIES[kind] for kind in node.traits.kinds if kind in _SELECTIVITIES), 1.0)
+
+
+def has_set_size(node: Node) -> bool:
+    """Whether its rows do not grow with its input, so that no selectivity describes it."""
+    return isinstance(node.operation, op.Limit) or (
+        isinstance(node.operation, op.Aggregate) and not node.keys
+    )
 
 
 def _tests_equality(condition: str) -> bool:

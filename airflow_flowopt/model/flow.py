@@ -1,5 +1,6 @@
 """A flow as its author wrote it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -7,12 +8,14 @@ from functools import cached_property
 from typing import Literal
 
 from airflow_flowopt.model.errors import StepError
+from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import (
     Check,
     Operation,
     Sink,
     Task,
     Write,
+    definition,
     functions_in,
 )
 from airflow_flowopt.model.topology import topological
@@ -101,6 +104,17 @@ class FlowSpec:
     def by_name(self) -> Mapping[str, Step]:
         return {step.name: step for step in self.steps}
 
+    @cached_property
+    def definitions(self) -> Mapping[str, str]:
+        """For each step, a hash of what it does by itself. An edit changes that step's alone."""
+        seen: Counter[str] = Counter()
+        found = {}
+        for step in self.steps:
+            own = step.name if isinstance(step.operation, Task) else definition(step.operation)
+            seen[own] += 1
+            found[step.name] = digest(own, seen[own])[:12]
+        return found
+
     def upstream(self, names: Iterable[str]) -> set[str]:
         """These steps, and all that must come before them."""
         found = set(names)
@@ -131,7 +145,7 @@ class FlowSpec:
 
     def without(self, names: Iterable[str]) -> "FlowSpec":
         """The flow less some steps whose rows nobody takes. What waited for one takes its place."""
-        gone: dict[str, Step] = dict.fromkeys(names, self.steps[0])
+        gone = {name: self.by_name[name] for name in names}
         steps = []
         for step in self.steps:
             after = [name for name in step.after if name not in gone]

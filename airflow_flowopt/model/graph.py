@@ -36,6 +36,10 @@ class Node:
     error: str | None = None
     """The slot that marks the rows on which it failed, if a failure is not to stop the run."""
     hints: Hints = field(default_factory=Hints)
+    key: str = ""
+    """What its statistics are kept under: its step's definition, and which part of that it is."""
+    counted: float | None = None
+    """The rows of a source, if they are known."""
     prefiltered: float = 1.0
     """The share of its rows that an early copy lets through. Estimates must not drop them twice."""
 

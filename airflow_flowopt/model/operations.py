@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.files import ReadOptions, WriteOptions, shown
+from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import any_overlap
 
@@ -290,3 +291,11 @@ def sql_in(operation: Operation) -> tuple[str, ...]:
         case Sort(keys) | Distinct(order_by=keys):
             return keys
     return ()
+
+
+def definition(operation: Operation) -> str:
+    """A hash of what an operation does, whatever it is called and whatever is hinted of it."""
+    functions = [(function.fingerprint, function.effect) for function in functions_in(operation)]
+    if functions or isinstance(operation, Derive):
+        return digest(operation.verb, functions, sql_in(operation))
+    return digest(operation.verb if isinstance(operation, Handoff) else operation)

@@ -68,6 +68,7 @@ class NodeEstimate:
     """Of work, however many cores or concurrent calls share it."""
     calls: float = 0.0
     dollars: float = 0.0
+    startup: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """Runs a flow's tasks in this process, with no scheduler and no metadata database."""
 
 import json
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import copy_context
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,6 +14,7 @@ from uuid import uuid4
 
 import pendulum
 from airflow.sdk import DAG
+from airflow.sdk.bases.operator import ExecutorSafeguard
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowSkipException,
@@ -21,12 +24,14 @@ from airflow.sdk.exceptions import (
 )
 from airflow.sdk.execution_time import context as task_context
 
+from airflow_flowopt.costs.statistics import RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
 from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.runtime.history import History, foreign_record
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt, begin, scratch_folder
@@ -44,6 +49,8 @@ class Request:
     interval: tuple[datetime, datetime] | None = None
     run_id: str = field(default_factory=lambda: f"local_{uuid4().hex[:8]}")
     store: str | None = None
+    started: float = field(default_factory=time.perf_counter)
+    """When the wait for the run began."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +72,22 @@ class LocalRun:
         self._log, self._progress = log, progress
         self._xcoms: dict[str, dict[str, Any]] = {}
         self._now = datetime.now(UTC)
+        self._foreign_records: list[TaskRecord] = []
 
     def host(self, task: Any = None) -> AirflowHost:
         return AirflowHost(self._dag, self._context(task), self._log, self._progress)
 
+    def history(self) -> History:
+        return History(self._store(), self._program.shape.flow.id, self._log)
+
     def run(self) -> None:
         """Raises `FlowError` on the first failure, and keeps what a repeat of the run can use."""
         shape, limits = self._program.shape, settings.limits()
-        store = Store(self.host().location(self._request.store or settings.store_url()))
-        folder = store / folder_name(f"{shape.flow.id}.local") / folder_name(self._request.run_id)
+        folder = (
+            self._store()
+            / folder_name(f"{shape.flow.id}.local")
+            / folder_name(self._request.run_id)
+        )
         if len(shape.segments) > 1:
             refuse_bad_input(self._program, limits, self.host())
         attempt = Attempt(folder, shape.fingerprint, "local", self._now, limits)
@@ -84,12 +98,42 @@ class LocalRun:
                 if segment.task_id not in self.states:
                     self.states[segment.task_id] = self._run_task(segment, attempt)
         except BaseException:
+            self._learn(folder)
             if all(name.startswith("shape-") for name in folder.names()):
                 folder.remove()
             else:
                 self._log(f"To resume, repeat the command with --run-id {self._request.run_id}")
             raise
+        self._learn(folder)
         folder.remove()
+
+    def _store(self) -> Store:
+        return Store(self.host().location(self._request.store or settings.store_url()))
+
+    def _learn(self, folder: Store) -> None:
+        """What the statistics sensor does under a scheduler."""
+        history = self.history()
+        try:
+            if records := [*history.gather(folder), *self._foreign_records]:
+                outside = (
+                    time.perf_counter() - self._request.started - sum(r.seconds for r in records)
+                )
+                tasks = (
+                    TaskFacts(
+                        r.task_id,
+                        "failed" if r.failed else "success",
+                        1,
+                        int(r.failed),
+                        outside / len(records),
+                    )
+                    for r in records
+                )
+                with scratch_folder() as scratch:
+                    history.add(
+                        RunRecord(self._request.run_id, tuple(records), tuple(tasks)), scratch
+                    )
+        except FlowError as error:
+            self._log(f"Statistics were not kept. {error}")
 
     def _run_task(self, segment: Segment, attempt: Attempt) -> str:
         task = self._dag.get_task(segment.task_id).prepare_for_execution()
@@ -119,12 +163,16 @@ class LocalRun:
             self._xcoms[task.task_id] = json.loads(finished.xcoms)
             self._log(f"{step.name}: done by an earlier try")
             return
+        started = time.perf_counter()
         try:
             task.render_template_fields(context)
             if task._pre_execute_hook:
                 task._pre_execute_hook(context)
             task.pre_execute(context)
-            result = task.execute(context)
+            # As Airflow's task runner does, say that this is no operator inside another.
+            variables = copy_context()
+            variables.run(ExecutorSafeguard.tracker.set, task)
+            result = variables.run(task.execute, context)
         except AirflowSkipException:
             raise
         except DownstreamTasksSkipped as request:
@@ -138,7 +186,9 @@ class LocalRun:
         context["ti"].xcom_push(_RETURN_VALUE, result)
         if task.multiple_outputs and isinstance(result, dict):
             self._xcoms[task.task_id].update(result)
-        self._log(f"{step.name}: done")
+        seconds = time.perf_counter() - started
+        self._foreign_records.append(foreign_record(self._program.shape, segment, seconds))
+        self._log(f"{step.name}: done, {seconds:.2f} s")
         # A task whose XComs JSON cannot hold runs again when the run is repeated.
         with suppress(TypeError), scratch_folder() as scratch:
             folder.write(name, FinishedTask(json.dumps(self._xcoms[task.task_id])), scratch)

@@ -10,16 +10,20 @@ from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, s
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.optimizer.stages import stages
+from airflow_flowopt.optimizer.tuning import tuned
 
 
 def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
-    chosen = plan(shape, catalog, cores)
+    every_stage = [stage for segment in shape.segments for stage in stages(shape.flow, segment)]
+    chosen = tuned(shape, catalog, cores, every_stage)[0]
     return {
         "version": FORMAT_VERSION,
         "flow": written.id,
         "objective": written.objective,
         **_summary(chosen),
         "choices": {},
+        "runs_learned_from": catalog.knowledge.runs,
         "decisions": [asdict(decision) for decision in (*shape.decisions, *chosen.decisions)],
         "alternatives": [
             {"order": list(other.order), "estimate": _estimate(other)}

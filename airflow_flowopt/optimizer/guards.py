@@ -28,7 +28,7 @@ def guarded(written: Graph, moved: Graph) -> Graph:
             position = moved.consumers[position.name][0][0]
         if position.name != node.name:
             raised_after.setdefault(position.name, []).append(node)
-    return _with_raises(moved, raised_after)
+    return with_raises(moved, raised_after)
 
 
 def _conjunction(node: Node) -> tuple[str, str]:
@@ -36,7 +36,7 @@ def _conjunction(node: Node) -> tuple[str, str]:
     return node.label, node.name.removeprefix(node.label).lstrip("'")
 
 
-def _with_raises(graph: Graph, raised_after: dict[str, list[Node]]) -> Graph:
+def with_raises(graph: Graph, raised_after: dict[str, list[Node]]) -> Graph:
     marking = {node.name for nodes in raised_after.values() for node in nodes}
     instead: dict[str, str] = {}
     nodes = []

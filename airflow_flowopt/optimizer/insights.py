@@ -23,7 +23,7 @@ _LEAST_SAVING = 0.01
 
 
 def alternatives(shape: Shape, catalog: Catalog, cores: int) -> list[Plan]:
-    """The best orders, the chosen one first. Each differs from it in one chain."""
+    """The best orders by the latest estimates. Each differs from the first in one chain."""
     written, context = prepared(shape, catalog, cores)
     chosen = rewritten(written, context)[1]
     graphs = [chosen]
@@ -34,7 +34,7 @@ def alternatives(shape: Shape, catalog: Catalog, cores: int) -> list[Plan]:
             graphs += [reordered(chosen, chain, order) for order in orders]
     by_order: dict[tuple[str, ...], Plan] = {}
     for graph in [chosen, *sorted(graphs[1:], key=context.orderer.score)]:
-        found = Plan(shape, graph, estimate(shape, graph, context.model))
+        found = Plan(shape, graph, estimate(shape, graph, context.model, catalog.knowledge))
         by_order.setdefault(found.order, found)
     return list(by_order.values())[:_ALTERNATIVES]
 
@@ -80,7 +80,7 @@ def savings_by_annotation(
 
 
 def _free_pairs(graph: Graph) -> set[tuple[str, str]]:
-    free = set()
+    free: set[tuple[str, str]] = set()
     for chain in chains(graph):
         before: list[set[int]] = []
         for index, direct in enumerate(precedence(graph, chain)):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import inf, prod
 
-from airflow_flowopt.costs import objectives, priors
+from airflow_flowopt.costs import objectives
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.model.graph import Graph, rewired, with_input
 from airflow_flowopt.model.plan import NodeEstimate, Shape
@@ -27,7 +27,7 @@ _ROUNDING = 1e-9
 class Orderer:
     def __init__(self, shape: Shape, model: CostModel, enabled: bool = True) -> None:
         self._shape, self._model, self._enabled = shape, model, enabled
-        self.goal = "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
+        self.goal = goal_of(shape)
         self._orders: dict[tuple[tuple[Job, ...], float, bool], list[int]] = {}
         self._rough: dict[int, tuple[Graph, Graph]] = {}
 
@@ -92,13 +92,19 @@ class Orderer:
 
     def _job(self, link: Link, after: frozenset[int], estimates: Mapping[str, NodeEstimate]) -> Job:
         node = link.node
-        # A join's hinted cost is for each row of its left input.
-        seconds = 0.0 if link.side and node.hints.cost is not None else priors.cost(node)
+        model = self._model
+        seconds = model.cost(node) if not link.side or model.counts_every_input(node) else 0.0
         price = node.function.price if node.function else 0.0
         cost = objectives.weight(node, seconds, price, self._model, self._shape.flow.objective)
+        cost *= model.calls_per_row(node)
         rows_in = estimates[node.inputs[link.side]].rows_out
         selectivity = estimates[node.name].rows_out / rows_in
         return Job(cost, _rounded(selectivity), after, _rounded(self._model.most_calls(node)))
+
+
+def goal_of(shape: Shape) -> str:
+    """Within one chain, every objective comes down to one of two."""
+    return "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
 
 
 def reordered(graph: Graph, chain: Chain, order: Sequence[int]) -> Graph:

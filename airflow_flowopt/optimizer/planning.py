@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.objectives import estimate
+from airflow_flowopt.costs.statistics import Beliefs
 from airflow_flowopt.model.graph import Graph, slots
 from airflow_flowopt.model.plan import Decision, Plan, Shape
 from airflow_flowopt.optimizer.context import Context
@@ -17,9 +18,15 @@ from airflow_flowopt.optimizer.stages import stages
 
 
 def plan(
-    shape: Shape, catalog: Catalog | None = None, cores: int = 1, skipped: Collection[str] = ()
+    shape: Shape,
+    catalog: Catalog | None = None,
+    cores: int = 1,
+    skipped: Collection[str] = (),
+    beliefs: Beliefs | None = None,
 ) -> Plan:
-    written, context = prepared(shape, catalog or Catalog(), cores, skipped)
+    """The best plan by these beliefs, or else by the catalog's latest. Those price it either way."""
+    catalog = catalog or Catalog()
+    written, context = prepared(shape, catalog, cores, skipped, beliefs)
     unordered, graph = rewritten(written, context)
     if shape.applies(order_steps.__name__):
         context.decisions.extend(refusals(graph, order_steps.__name__))
@@ -27,7 +34,10 @@ def plan(
         context.decisions.extend(_shared_calls(graph))
     graph = guarded(unordered, graph)
     decisions = tuple(dict.fromkeys(context.decisions))
-    return Plan(shape, graph, estimate(shape, graph, context.model), decisions)
+    latest = (
+        context.model if beliefs is None else CostModel(written, cores, catalog.knowledge.models)
+    )
+    return Plan(shape, graph, estimate(shape, graph, latest, catalog.knowledge), decisions)
 
 
 def rewritten(graph: Graph, context: Context) -> tuple[Graph, Graph]:
@@ -40,12 +50,16 @@ def rewritten(graph: Graph, context: Context) -> tuple[Graph, Graph]:
 
 
 def prepared(
-    shape: Shape, catalog: Catalog, cores: int, skipped: Collection[str] = ()
+    shape: Shape,
+    catalog: Catalog,
+    cores: int,
+    skipped: Collection[str] = (),
+    beliefs: Beliefs | None = None,
 ) -> tuple[Graph, Context]:
     """The graph in written order, and the context in which rules would change it."""
     steps = [step for step in shape.flow.steps if step.name not in skipped]
     graph = lower(steps, _stage_of(shape), catalog, shape.applies)
-    model = CostModel(graph, cores)
+    model = CostModel(graph, cores, catalog.knowledge.models if beliefs is None else beliefs)
     orderer = Orderer(shape, model, enabled=shape.applies(order_steps.__name__))
     return graph, Context(shape, model, orderer)
 

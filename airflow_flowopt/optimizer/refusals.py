@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import Decision
+from airflow_flowopt.optimizer.lowering import SPLIT_QUERIES
 from airflow_flowopt.optimizer.precedence import Link, obstacle
 
 _STEPS_LOOKED_BACK = 50
@@ -11,8 +12,12 @@ _STEPS_LOOKED_BACK = 50
 
 def refusals(graph: Graph, rule: str) -> Iterator[Decision]:
     for node in graph:
-        if node.traits.has_effect and node.function and node.inputs:
+        if node.traits.fixed and node.function and node.traits.passes_columns:
             yield Decision(rule, "refused", node.label, f"it {node.traits.fixed}")
+        if node.traits.kind == "query" and any(
+            graph[name].is_costly for name in graph.ancestors[node.name]
+        ):
+            yield Decision(SPLIT_QUERIES, "refused", node.label, f"it {node.traits.fixed}")
         if not {"filter", "join", "limit"}.isdisjoint(node.traits.kinds):
             for side in range(len(node.inputs)):
                 if reason := _held_back(graph, Link(node, side)):

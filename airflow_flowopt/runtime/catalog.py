@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -22,8 +23,8 @@ from airflow_flowopt.model.templates import fill
 from airflow_flowopt.optimizer.lowering import Catalog, Table
 from airflow_flowopt.runtime.files import fetch, find, stamp
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.store import HandedTable
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -37,6 +38,8 @@ class OpenSource:
     files: list[UPath]
     stamp: str
     distinct: Mapping[str, float]
+    seconds: float
+    """That it took to fetch, and to settle its types."""
 
 
 class DataCatalog(Catalog):
@@ -81,9 +84,11 @@ class DataCatalog(Catalog):
         files = self._program.interceptor.files(step, lambda: find(self.location(read)))
         version, known = stamp(files), self.sources.get(step.name)
         if known is None or known.stamp != version:
-            scratch = self._session.scratch
+            scratch, started = self._session.scratch, time.perf_counter()
             found = scan(self._session.connection, fetch(files, scratch), read.options, scratch)
-            known = OpenSource(found, files, version, self._distinct(found))
+            known = OpenSource(
+                found, files, version, self._distinct(found), time.perf_counter() - started
+            )
             self.sources[step.name] = known
         return Table(known.scan.schema, known.scan.rows, distinct=known.distinct)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.operations import Read, Task
@@ -17,12 +18,12 @@ from airflow_flowopt.runtime.segment import open_session, scratch_folder
 
 @contextmanager
 def previewed(
-    program: Program, flow: FlowSpec, limits: Limits, host: Host
+    program: Program, flow: FlowSpec, limits: Limits, host: Host, known: Knowledge
 ) -> Iterator[DataCatalog]:
     """A catalog of the written flow's sources that are there already. It logs the others."""
     after_tasks = flow.dependents(s.name for s in flow.steps if isinstance(s.operation, Task))
     with _catalog(program, limits, host) as catalog:
-        catalog.here = flow.by_name.keys() - after_tasks
+        catalog.knowledge, catalog.here = known, flow.by_name.keys() - after_tasks
         catalog.readable = readable = set(flow.by_name)
         for step in flow.steps:
             try:

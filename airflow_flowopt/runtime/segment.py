@@ -1,24 +1,28 @@
 """Runs one task's share of a flow: plans each stage with real schemas, then runs it."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from airflow_flowopt.costs.statistics import StageRecord, TaskRecord
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.operations import Read
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.stages import stages
+from airflow_flowopt.optimizer.tuning import signature, stage_id, tuned
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.execution.stage import Stage
+from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
-from airflow_flowopt.runtime.store import Beginning, Checkpoints, Receipt, Store, folder_name
+from airflow_flowopt.runtime.store import Beginning, Store, folder_name
 from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 _RECEIPT = "receipt.json"
@@ -71,7 +75,8 @@ def run_segment(
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
             )
-            skipped = _run_stages(place, segment, {n for r in upstream for n in r.skipped})
+            with _recorded(place, scratch):
+                skipped = _run_stages(place, segment, {n for r in upstream for n in r.skipped})
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
@@ -119,7 +124,8 @@ def _receipt(store: Store, path: str) -> Receipt:
 def begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
     """Airflow would let a deploy change a run's tasks midway, and call the mixture a success."""
     name = f"shape-{attempt.run_clearing}.json"
-    ours = Beginning(program.shape.fingerprint, attempt.now.isoformat())
+    tasks = tuple(segment.task_id for segment in program.shape.segments)
+    ours = Beginning(program.shape.fingerprint, attempt.now.isoformat(), tasks)
     if (beginning := attempt.run.read(name, Beginning)) is None:
         attempt.run.write(name, beginning := ours, scratch)
     if beginning.shape != ours.shape:
@@ -154,10 +160,52 @@ def _run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[st
                 if isinstance(flow.by_name[name].operation, Read)
                 and (name in steps or pending.isdisjoint(flow.by_name[name].predecessors))
             }
-            planned = plan(shape, catalog, place.cores, skipped)
-            for decision in planned.decisions:
-                if decision.step in steps and decision.change != "refused":
-                    host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
-            Stage(place, planned.graph, steps).run(skip)
+            _run_stage(place, stage, steps, skipped, skip)
         pending.difference_update(stage)
     return skipped
+
+
+def _run_stage(
+    place: Workplace,
+    stage: Sequence[str],
+    steps: Sequence[str],
+    skipped: set[str],
+    skip: Callable[[str, str], set[str]],
+) -> None:
+    shape, name, recorded = place.program.shape, stage_id(stage), place.checkpoints.tunings
+    if name in recorded:
+        beliefs = recorded[name]
+        planned = plan(shape, place.catalog, place.cores, skipped, beliefs)
+    else:
+        planned, beliefs = tuned(shape, place.catalog, place.cores, [stage], skipped)
+        place.checkpoints = replace(place.checkpoints, tunings={**recorded, name: beliefs})
+    for decision in planned.decisions:
+        if decision.step in steps and decision.change != "refused":
+            place.host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
+    before, running = place.seconds, Stage(place, planned, steps)
+    running.run(skip)
+    if shape.optimized and not running.restored and skipped.isdisjoint(stage):
+        rows = sum(node.counted or 0 for node in planned.graph if node.step in steps)
+        seconds = place.seconds - before
+        place.stages.append(
+            StageRecord(name, signature(planned, stage), beliefs, seconds, int(rows))
+        )
+
+
+@contextmanager
+def _recorded(place: Workplace, scratch: Path) -> Iterator[None]:
+    """Give a task what earlier runs have learned, and leave its own record, however it ends."""
+    history = History(place.run, place.program.shape.flow.id, place.host.log)
+    place.catalog.knowledge, failed = history.knowledge(), True
+    try:
+        yield
+        failed = False
+    finally:
+        if failed and place.checkpoints.tunings:
+            with suppress(FlowError):  # The failure that matters is the one on its way out.
+                place.record(place.checkpoints)
+        if place.checkpoints.tunings:
+            measured = tuple(place.observations), tuple(place.stages)
+            history.leave(
+                place.run, TaskRecord(place.task_id, failed, place.seconds, *measured), scratch
+            )

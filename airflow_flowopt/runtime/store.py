@@ -9,18 +9,14 @@ Tables are Parquet and the rest is versioned JSON. A table counts only once some
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.fingerprints import digest
-from airflow_flowopt.model.graph import Columns
-from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.serialization import from_json, to_json
 from airflow_flowopt.runtime.files import StagedFile, fetch
 from airflow_flowopt.runtime.locations import explained, is_local
@@ -28,51 +24,16 @@ from airflow_flowopt.runtime.locations import explained, is_local
 if TYPE_CHECKING:
     from upath import UPath
 
+    from airflow_flowopt.engines.duckdb.session import Saved, Session
+
 Record = TypeVar("Record")
-
-
-@dataclass(frozen=True)
-class HandedTable:
-    """A step's result, for steps in a later stage or task."""
-
-    saved: Saved
-    """With its path relative to the store."""
-    schema: Schema
-    """All of the step's columns, as written."""
-    stored: Columns
-    """Those that a later step needs, and what the file calls them."""
-    ordered: bool
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """What a finished task leaves for the tasks after it."""
-
-    now: str
-    tables: Mapping[str, HandedTable] = field(default_factory=dict)
-    skipped: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Checkpoints:
-    done: Mapping[str, Saved | None] = field(default_factory=dict)
-    """By the key of a node: its rows, if it gives any."""
-    stamps: Mapping[str, str] = field(default_factory=dict)
-    """Of the task's sources, as they were when it read them."""
-
-
-@dataclass(frozen=True)
-class Replaced:
-    """A file that the run has written after reading it. That is no change to its source."""
-
-    stamp: str
-    read_before_by: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Beginning:
     shape: str
     now: str
+    tasks: tuple[str, ...] = ()
 
 
 def folder_name(text: str) -> str:

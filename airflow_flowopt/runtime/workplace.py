@@ -1,9 +1,10 @@
 """What all the stages of one task share, and what the task keeps for its retries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from upath import UPath
 
+from airflow_flowopt.costs.statistics import Observation, StageRecord
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
@@ -11,9 +12,10 @@ from airflow_flowopt.runtime.call_ledger import StoredLedger
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.kept import Checkpoints, Replaced
 from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.store import Checkpoints, Replaced, Store, folder_name
+from airflow_flowopt.runtime.store import Store, folder_name
 
 CHECKPOINTS = "checkpoints.json"
 
@@ -32,6 +34,10 @@ class Workplace:
     """The whole run's."""
     ledgers: Store
     checkpoints: Checkpoints
+    observations: list[Observation] = field(default_factory=list)
+    stages: list[StageRecord] = field(default_factory=list)
+    seconds: float = 0.0
+    """Inside steps so far."""
 
     def record(self, checkpoints: Checkpoints) -> None:
         self.checkpoints = checkpoints

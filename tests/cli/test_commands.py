@@ -61,7 +61,8 @@ def test_run_takes_a_data_interval(here, capsys):
         from airflow.sdk import CronDataIntervalTimetable
         from airflow_flowopt import Flow
         flow = Flow("f", schedule=CronDataIntervalTimetable("0 0 * * *", "UTC"))
-        flow.sql("SELECT '{{ data_interval_start | ds }} {{ data_interval_end | ds }} {{ ds }}' AS s").write("s.csv")
+        dates = "{{ data_interval_start | ds }} {{ data_interval_end | ds }} {{ ds }}"
+        flow.sql(f"SELECT '{dates}' AS s").write("s.csv")
     """)
     main(["run", file, "--data-interval", "2026-01-01", "2026-02-01"])
     assert (here.folder / "s.csv").read_text() == "s\n2026-01-01 2026-02-01 2026-01-01\n"
@@ -106,7 +107,6 @@ def test_a_rule_can_be_turned_off(file, capsys):
 def test_explain_says_what_a_missing_annotation_costs_before_the_input_exists(here, capsys):
     main(["explain", here.file(FLOW.replace("loud=shout", "place=geocode"))])
     output = capsys.readouterr()
-    # 100,000 rows at 0.1 ms on one core, against half of them on every core.
     assert "declaring `geocode` pure would save" in output.out
     assert "words.csv" in output.err
 
@@ -151,7 +151,8 @@ def test_help_loads_neither_airflow_nor_an_engine():
 def test_an_interrupt_stops_a_long_query_and_leaves_nothing(here):
     file = here.file("""
         from airflow_flowopt import Flow
-        Flow("f").sql("SELECT count(*) n FROM range(10_000_000_000_000) t(i) WHERE i % 7 = 3").write("n.csv")
+        endless = "SELECT count(*) n FROM range(10_000_000_000_000) t(i) WHERE i % 7 = 3"
+        Flow("f").sql(endless).write("n.csv")
     """)
     with subprocess.Popen([BIN / "flowopt", "run", file], env=os.environ) as process:
         try:

@@ -31,7 +31,7 @@ def test_rejects_are_those_of_the_written_flow_whatever_follows(here, rows, effe
 def test_null_takes_the_place_of_a_failed_value_and_the_log_says_so(here, rows):
     parsed = rows.derive(n=number(pure=True, on_error="null"))
     assert here.both_ways(parsed.select("n")) == [(1,), (None,), (None,), (4,)]
-    assert any("2 rows failed and gave NULL" in line for line in here.log)
+    assert any("2 rows failed, given NULL" in line for line in here.log)
 
 
 @pytest.mark.parametrize(("most", "fails"), [(2, False), (1, True)])
@@ -63,7 +63,7 @@ def test_equal_inputs_share_an_external_call_only_on_request(here, share, expect
 
 
 def test_a_run_that_would_exceed_max_calls_spends_nothing(here, rows):
-    with pytest.raises(FlowError, match="take 4 calls, and max_calls is 3. None was made"):
+    with pytest.raises(FlowError, match=r"take 4 calls, and max_calls is 3\. None was made"):
         here.result(rows.derive(n=number(external=True, max_calls=3)))
 
 

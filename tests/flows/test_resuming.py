@@ -53,7 +53,7 @@ def test_a_finished_barrier_or_paid_call_is_not_repeated(here, script, effect, a
     assert any("--run-id one" in line for line in here.log)
     here.run(flow, run_id="one", as_written=as_written)
     assert (here.rows(), script.calls) == ([(10, 20, 21)], [10])
-    assert not [path for path in (here.folder / "store").rglob("*") if path.is_file()]
+    assert not list((here.folder / "store").glob("example*/*"))
 
 
 def test_another_run_starts_afresh(here, script):

@@ -107,7 +107,8 @@ class Generator:
         kinds += [self._join] * 5 + [self._union, self._aggregate, self._reshape] * 2
         kinds += [self._distinct, self._sort, self._limit, self._window, self._explode]
         kinds += [self._barrier, self._again, self._sorted_branches]
-        for _ in range(random.randint(2, 10)):
+        kinds += [self._then_filtered] * 3
+        for _ in range(random.randint(2, 8)):
             random.choice(kinds)(self._pick(recent=0.85))
         used = {index for step in self.steps for index in step.inputs}
         last = len(self.steps) - 1
@@ -286,6 +287,13 @@ class Generator:
                     r for r, _, failed in outcomes(World(world.stand_in), rows) if failed
                 ],
             )
+
+    def _then_filtered(self, at):
+        """A function, a step that few filters may cross, and a filter: where rules go wrong."""
+        self._function(at, "pure")
+        crossed = self.random.choice([self._distinct, self._aggregate, self._join, self._union])
+        crossed(len(self.steps) - 1)
+        self._filter_sql(len(self.steps) - 1)
 
     def _again(self, at):
         """The same step once more: beside itself, or on its own result."""

@@ -11,9 +11,12 @@ from upath import UPath
 
 from airflow_flowopt import Flow, FlowError
 from airflow_flowopt.engines.duckdb.session import session
+from airflow_flowopt.optimizer import tuning
+from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.shaping import RULE_NAMES, shape_of
 from airflow_flowopt.runtime import catalog, segment
-from airflow_flowopt.runtime.execution import evaluation, stage
+from airflow_flowopt.runtime.execution import adapting, stage
+from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.store import Store
 from tests.generated.generator import CALLS, Generator, World
@@ -22,6 +25,14 @@ from tests.generated.interpreter import CheckFailed
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 STAND_INS = [{int: None, bool: False}, {int: 1, bool: True}, {int: 4, bool: True}]
 OBJECTIVES = ["elapsed", "sum", "bottleneck", "critical_path", "throughput"]
+RESTLESS = {
+    "_FEWEST_ROWS": 3,
+    "_ROUNDS": (2,),
+    "_SLICE_SECONDS": 1e-5,
+    "_MOST_SLICES": 2,
+    "_CLEAR_GAIN": -1,
+    "_LEAST_SECONDS": -1,
+}
 # These only make room for ordering, so by themselves they would never fire.
 NEED_ORDERING = ("distribute", "imply", "reduce", "split", "tighten", "share")
 
@@ -56,12 +67,14 @@ class Trials:
             db = stack.enter_context(session(self.folder / "scratch", NOW, 1, "", str(self.folder)))
             replacements = [
                 (segment, "open_session", lambda *_: nullcontext(db)),
-                (segment, "plan", self._planning(segment.plan)),
+                (tuning, "plan", self._planning(tuning.plan)),
                 (catalog, "bind", self._remembering(catalog.bind)),
                 (catalog, "scan", self._scanning(catalog.scan)),
                 (catalog.DataCatalog, "_distinct", lambda *_: {}),
-                (evaluation, "_COUNTING_SECONDS", 0),
-                (stage.Stage, "_log", lambda _: None),
+                (stage, "count_rows", lambda *_: None),
+                (History, "leave", lambda *_: None),
+                # Even a few rows are sampled and sliced, and each part is a reason to reorder.
+                *((adapting, name, value) for name, value in RESTLESS.items()),
             ]
             for owner, name, value in replacements:
                 stack.enter_context(patch.object(owner, name, value))
@@ -98,7 +111,7 @@ class Trials:
         others = [rule for rule in RULE_NAMES if rule != "merge_steps"]
         yield "written", flow, {"optimize": False} if as_tasks else {"disabled_rules": others}
         yield "optimized", flow, {}
-        for rule in others:
+        for rule in (rule for rule in others if rule not in ("retune", "sample", "follow_drift")):
             on = {rule, "order_steps"} if rule.startswith(NEED_ORDERING) else {rule}
             yield f"only {rule}", flow, {"disabled_rules": [r for r in others if r not in on]}
         for number in range(3):
@@ -114,7 +127,7 @@ class Trials:
         if not self._is_one_stage:
             self._unless_seen(
                 shape.segments,
-                segment.plan(shape).graph.nodes,
+                plan(shape).graph.nodes,
                 len(settings.get("disabled_rules", ())) > 0,
             )
         self.fired.update(

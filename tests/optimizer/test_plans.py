@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -61,14 +62,14 @@ def survey_tasks(*extra):
         ("report", {"reads": ["name", "score"], "cost": 0}),
     ]
     tasks = [flow.task(EmptyOperator, name=name, doc=name, **facts) for name, facts in steps]
-    for first, second in zip(tasks, tasks[1:], strict=False):
+    for first, second in pairwise(tasks):
         first >> second
     return flow
 
 
 def chain_of(dag):
     tasks = dag.topological_sort()
-    assert all(t.upstream_task_ids == {u.task_id} for u, t in zip(tasks, tasks[1:], strict=False))
+    assert all(t.upstream_task_ids == {u.task_id} for u, t in pairwise(tasks))
     return [task.task_id for task in tasks]
 
 
@@ -179,13 +180,14 @@ def ask(text: str) -> int:
 
 flow = Flow("seeds", schedule="@daily")
 rows = flow.read("s3://nowhere/a.parquet").derive(a=ask, k=known)
-other = flow.read("b.csv").filter(known).union(flow.read("c.csv"))
+other = flow.read("b.csv").filter(known).drop("text").union(flow.read("c.csv"))
 rows.filter("u > 1 AND v > 2").join(other, on="id").options(pool="p").write("one.csv")
 rows.filter("w = 1").check("count(*) > 0").aggregate(by="g", n="sum(a)").write("two.csv")
 dag = flow.to_dag()
 assert not {"duckdb", "pyarrow", "pandas", "networkx"} & sys.modules.keys()
 from airflow.serialization.serialized_objects import DagSerialization
-print(hashlib.sha256(json.dumps(DagSerialization.to_dict(dag), sort_keys=True).encode()).hexdigest())
+serialized = json.dumps(DagSerialization.to_dict(dag), sort_keys=True)
+print(hashlib.sha256(serialized.encode()).hexdigest())
 """
 
 

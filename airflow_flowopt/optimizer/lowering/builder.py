@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import Hints, Step
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
-from airflow_flowopt.model.operations import Operation
+from airflow_flowopt.model.operations import Operation, definition
 from airflow_flowopt.model.query_trees import Parser
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.sql import facts, named_columns
@@ -18,7 +20,7 @@ class Table:
     """What is known of a source, or of the stored result of a step."""
 
     schema: Schema
-    rows: float
+    rows: float | None
     ordered: bool = True
     distinct: Mapping[str, float] = field(default_factory=dict)
 
@@ -27,6 +29,7 @@ class Catalog:
     """What is known of the data. When a DAG is parsed, that is nothing."""
 
     parser: Parser | None = None
+    knowledge = Knowledge()
 
     def stored(self, step: Step) -> Table | None:
         """The result of a step that has already run."""
@@ -64,8 +67,8 @@ class View:
 
 
 class Builder:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, definitions: Mapping[str, str]) -> None:
+        self.catalog, self._definitions = catalog, definitions
         self.nodes: dict[str, Node] = {}
         self.types: dict[str, str] = {}
         self.distinct: dict[str, float] = {}
@@ -110,9 +113,16 @@ class Builder:
             reads=tuple(columns for _, columns in edges),
             writes=tuple((column, slot_of(column, name)) for column in unique(writes)),
             hints=hints or Hints(),
+            key=self._key(step, operation),
         )
         self.nodes[name] = node
         return node
+
+    def _key(self, step: Step, operation: Operation) -> str:
+        whole = self._definitions.get(step.name)
+        if whole and operation == step.operation:
+            return whole
+        return digest(whole or (step.name, definition(step.operation)), definition(operation))[:12]
 
     def amend(self, node: Node, **changes: object) -> Node:
         self.nodes[node.name] = replace(node, **changes)  # type: ignore[arg-type]

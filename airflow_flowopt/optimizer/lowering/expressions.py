@@ -103,13 +103,16 @@ def function_traits(kind: Traits, function: Function) -> Traits:
     if function.group_by is not None:
         per_key = bool(function.group_by)
         kind = kind.refine("table function", row_wise=(), per_key=per_key, sees_order=True)
+    if kind.passes_columns and not all(column.type for column in function.outputs):
+        # Were it spared rows, it could give another type, or none at all.
+        kind = replace(kind, fixed="declares no type for its result, so it sees its written input")
     if function.effect == "unknown":
         fixed = "is not declared pure or external, so it sees its written input"
         return kind.refine("unannotated function", fixed=fixed, has_effect=True, sees_order=True)
     if function.effect == "external":
         return kind.refine("external function", external=True, repeatable=False)
     if (own := function.kind) is None:
-        return kind.refine("pure function")
+        return kind if function.group_by is not None else kind.refine("pure function")
     # How it takes its rows follows from how it is called. Its kind adds what holds of its values.
     return replace(
         kind,

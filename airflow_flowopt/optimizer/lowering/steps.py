@@ -6,7 +6,7 @@ from dataclasses import replace
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model import traits
 from airflow_flowopt.model.errors import FlowError, StepError, UnknownColumn
-from airflow_flowopt.model.flow import Hints, Step
+from airflow_flowopt.model.flow import FlowSpec, Hints, Step
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
 from airflow_flowopt.model.sql import facts
@@ -62,7 +62,7 @@ class _Lowering:
     def __init__(
         self, steps: Sequence[Step], catalog: Catalog, applies: Callable[[str], bool]
     ) -> None:
-        self.builder = Builder(catalog)
+        self.builder = Builder(catalog, FlowSpec("", tuple(steps)).definitions)
         self.views: dict[str, View] = {}
         self._split, self._split_queries = applies(SPLIT_CONDITIONS), applies(SPLIT_QUERIES)
         self._taken: set[str] = set()
@@ -105,7 +105,7 @@ class _Lowering:
             case op.Read():
                 return self._table(step, operation, traits.SOURCE, builder.catalog.source(step))
             case op.Source(function):
-                table = Table(function.outputs, step.hints.rows or 0) if function.outputs else None
+                table = Table(function.outputs, None) if function.outputs else None
                 return self._table(step, operation, function_traits(traits.SOURCE, function), table)
             case op.Derive():
                 return expressions.derive(builder, step, operation, view, observed)
@@ -169,13 +169,11 @@ class _Lowering:
         if table is None:
             node = self.builder.add(step, operation, kind, hints=step.hints)
             return View(node.name, (), node.name)
-        declared = isinstance(operation, op.Source)
-        # A hint of rows on a source outranks the count, so that authors can ask "what if".
         hints = Hints() if isinstance(operation, op.Stored) else step.hints
-        hints = hints if declared or hints.rows is not None else replace(hints, rows=table.rows)
         kind = replace(kind, sets_order=table.ordered)
         names = [column.name for column in table.schema]
         node = self.builder.add(step, operation, kind, (), names, hints=hints)
+        node = self.builder.amend(node, counted=table.rows)
         self.builder.declare(node, table.schema)
         self.builder.distinct.update(
             (slot_of(name, node.name), count) for name, count in table.distinct.items()

@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 from airflow_flowopt.model import traits
+from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import Hints
 from airflow_flowopt.model.graph import Columns, Graph, Node
 from airflow_flowopt.model.operations import Filter, Handoff
@@ -81,6 +82,7 @@ def _either(graph: Graph, node: Node, branches: list[list[Node]], context: Conte
         inputs=(node.name,),
         reads=(reads,),
         hints=Hints(selectivity=1 - dropped),
+        key=digest(condition)[:12],
     )
 
 

@@ -30,7 +30,8 @@ def reduce_by_semi_joins(graph: Graph, context: Context) -> Graph:
             if side in join.traits.row_wise:
                 reduced = replace(reduced, prefiltered=reducer.hints.selectivity or 1.0)
             changed = graph.with_changed(reducer, reduced)
-            if gain := context.gain(graph, changed, join.label):
+            gain = context.gain(graph, changed, join.label)
+            if gain and _spares_more(context.orderer.roughly_ordered(changed), reducer, join):
                 graph = changed
                 reason = f"drops early what '{join.label}' will not match, which saves {gain:.0%}"
                 context.note("introduced", reducer.label, reason)
@@ -49,6 +50,12 @@ def _could_gain(graph: Graph, join: Node, side: int, context: Context) -> bool:
     return not costly.isdisjoint(context.orderer.roughly_ordered(graph).ancestors[join.name])
 
 
+def _spares_more(ordered: Graph, reducer: Node, join: Node) -> bool:
+    """Whether it gets ahead of a costly step that the join itself does not."""
+    between = (ordered[name] for name in ordered.ancestors[join.name] - {join.name, reducer.name})
+    return any(node.is_costly and reducer.name in ordered.ancestors[node.name] for node in between)
+
+
 def _reducer(join: Node, operation: Join, side: int) -> Node:
     on = tuple(pair[::-1] for pair in operation.on) if side else operation.on
     return replace(
@@ -60,5 +67,6 @@ def _reducer(join: Node, operation: Join, side: int) -> Node:
         inputs=join.inputs[::-1] if side else join.inputs,
         reads=join.reads[::-1] if side else join.reads,
         writes=(),
+        key=f"{join.key}-semi{side}",
         hints=Hints(join.hints.cost, (None if side else join.hints.selectivity) or priors.MATCHED),
     )

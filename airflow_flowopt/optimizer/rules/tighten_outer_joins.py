@@ -39,7 +39,9 @@ def tighten_outer_joins(graph: Graph, context: Context) -> Graph:
             continue
         estimate = context.model.estimates(graph)[name]
         hints = replace(join.hints, selectivity=estimate.rows_out / estimate.rows_in)
-        changed = graph.with_changed(replace(tightened, hints=hints))
+        changed = graph.with_changed(
+            replace(tightened, hints=hints, key=f"{join.key}-{tightened.traits.kind}")
+        )
         if gain := context.gain(graph, changed, join.label):
             graph = changed
             reason = (

@@ -12,6 +12,7 @@ from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_
 from airflow_flowopt.optimizer.shaping.order_tasks import order_tasks
 from airflow_flowopt.optimizer.shaping.remove_dead_steps import remove_dead_steps
 from airflow_flowopt.optimizer.shaping.remove_duplicates import remove_duplicates
+from airflow_flowopt.optimizer.tuning import FOLLOW_DRIFT, RETUNE, SAMPLE
 
 StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
 
@@ -21,6 +22,9 @@ RULE_NAMES = (
     SPLIT_CONDITIONS,
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
+    RETUNE,
+    SAMPLE,
+    FOLLOW_DRIFT,
 )
 
 

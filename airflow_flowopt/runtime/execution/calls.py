@@ -4,10 +4,11 @@ Only the arguments leave DuckDB, as a stream of Arrow batches. The results go to
 own and are set beside the rows again, by position or by input.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from airflow_flowopt.engines.duckdb.parquet import struct_of
 from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
@@ -29,12 +30,35 @@ BATCH_ROWS = 8192
 
 
 @dataclass(frozen=True)
+class Effort:
+    inputs: int = 0
+    calls: int = 0
+    """Retries included. A batch is one."""
+    workers: int = 1
+    busy: float = 0.0
+    """Seconds inside the calls, on all workers together."""
+    startup: float = 0.0
+    failed: int = 0
+    """Rows, where failures do not stop the run."""
+
+    def __add__(self, other: "Effort") -> "Effort":
+        summed = Effort(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return replace(summed, workers=max(self.workers, other.workers))
+
+    def __str__(self) -> str:
+        workers = f" on {self.workers} workers" if self.workers > 1 else ""
+        return f"{self.calls:,} calls{workers}" + (
+            f", {self.failed:,} rows failed" * bool(self.failed)
+        )
+
+
+@dataclass(frozen=True)
 class Called:
     sql: str
     """The input's slots, the node's own, and `ERROR` and `TRACE`."""
     ready: bool
     may_have_failed: bool
-    note: str
+    effort: Effort
 
 
 class Calls:
@@ -52,14 +76,29 @@ class Calls:
         self._uses = Counter(node.function.key for node in nodes if node.function)
         # The results so far, with their inputs, of each function that several nodes call.
         self._known: dict[tuple[str, ...], Results] = {}
-        self._note = ""
+        self._across_parts: set[str] = set()
+        self._all_distinct: dict[tuple[str, ...], bool] = {}
+        self._effort = Effort()
+
+    def expect_parts(self, node: Node, whole: Relation) -> None:
+        """The node is to run on parts of these rows, and must not repeat a call of an earlier one."""
+        arguments = [identifier(slot) for slot in slots(node.reads[0])]
+        has_them = node.read_slots <= {column.name for column in self._session.describe(whole.sql)}
+        if not (arguments and has_them and self._are_distinct(arguments, whole)):
+            self._across_parts.add(node.name)
+
+    def expect_subset(self, subset: Relation, whole: Relation) -> None:
+        for (sql, *arguments), distinct in list(self._all_distinct.items()):
+            if sql == whole.sql and distinct:
+                self._all_distinct[subset.sql, *arguments] = True
 
     def run(self, node: Node, source: Relation, keep_order: bool) -> Called:
         assert node.function and source.ready and source.rows is not None
+        self._effort = Effort()
         arguments = [identifier(slot) for slot in slots(node.reads[0])]
         selected = f"SELECT {listed(arguments)} FROM ({source.sql})"
         types = [column.type for column in self._session.describe(selected)][: len(arguments)]
-        if node.shares_calls and source.rows and self._repeats(node.function, arguments, source):
+        if node.shares_calls and source.rows and self._repeats(node, arguments, source):
             keys = _keys(arguments, types)
             results = self._once_each(node, source, arguments, types, keys)
             on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
@@ -78,14 +117,20 @@ class Calls:
         )
         gives = ", ".join(("source.*", *written, ERROR, TRACE))
         sql = f"SELECT {gives} FROM ({source.sql}) AS source {beside}"
-        return Called(sql, beside.startswith("POSITIONAL"), results.failures > 0, self._note)
+        return Called(sql, beside.startswith("POSITIONAL"), results.failures > 0, self._effort)
 
-    def _repeats(self, function: Function, arguments: Sequence[str], source: Relation) -> bool:
-        """Whether any input may come twice. Hashes tell, without holding the inputs in memory."""
-        if self._uses[function.key] > 1 or not arguments:
-            return True
-        hashes = f"SELECT DISTINCT hash({', '.join(arguments)}) FROM ({source.sql})"
-        return self._session.count(hashes) != source.rows
+    def _repeats(self, node: Node, arguments: Sequence[str], source: Relation) -> bool:
+        """Whether any input may come twice, here or in another run of the function."""
+        assert node.function
+        elsewhere = self._uses[node.function.key] > 1 or node.name in self._across_parts
+        return elsewhere or not arguments or not self._are_distinct(arguments, source)
+
+    def _are_distinct(self, arguments: Sequence[str], source: Relation) -> bool:
+        """Hashes tell, without holding the inputs in memory."""
+        if (key := (source.sql, *arguments)) not in self._all_distinct:
+            hashes = f"SELECT DISTINCT hash({', '.join(arguments)}) FROM ({source.sql})"
+            self._all_distinct[key] = self._session.count(hashes) == source.rows
+        return self._all_distinct[key]
 
     def _once_each(
         self,
@@ -127,11 +172,13 @@ class Calls:
         )
 
     def _called(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> Results:
+        started = time.perf_counter()
         # pyarrow takes a moment to load, which flows without functions are spared.
         import pyarrow.parquet as pq
 
         from airflow_flowopt.runtime.functions.callers import caller_for
 
+        loading = time.perf_counter() - started
         function = node.function
         assert function
         if function.max_calls is not None and rows > function.max_calls and not function.batched:
@@ -158,8 +205,10 @@ class Calls:
                 )
                 writer.write_batch(batch)
                 failures += batch.num_rows - batch.column("error").null_count
-        workers = f" on {caller.workers_used} workers" if caller.workers_used > 1 else ""
-        self._note = f"{caller.calls:,} calls{workers}"
+        (first_rows, first), (later_rows, later) = caller.timings
+        busy = later * (1 + first_rows / later_rows) if later_rows else first
+        startup = loading + max(first + later - busy, 0.0)
+        self._effort = Effort(rows, caller.calls, caller.workers_used, busy, startup)
         columns = tuple(f'"#v{index}"' for index in range(len(caller.output_types)))
         casts = (
             f"CAST(v{index} AS {kind}) AS {columns[index]}"

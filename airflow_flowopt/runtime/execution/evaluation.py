@@ -6,10 +6,11 @@ something ahead of its guard.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
 
 import duckdb
 
@@ -21,7 +22,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, Skipped, StepError
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.runtime.catalog import DataCatalog
-from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls
+from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls, Effort
 from airflow_flowopt.runtime.execution.checks import run_check
 from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_query, runs_alone
 from airflow_flowopt.runtime.execution.relation import Relation
@@ -29,12 +30,8 @@ from airflow_flowopt.runtime.execution.report import Report
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Program
 
-Result = TypeVar("Result")
-
 # DuckDB limits how deep a query may nest.
 _MOST_MERGED = 60
-# Counting the rows inside a merged query means running its parts again.
-_COUNTING_SECONDS = 0.15
 _NOT_THE_ROWS_FAULT = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.IOException)
 
 
@@ -49,12 +46,26 @@ class Evaluator:
         calls: Calls,
     ) -> None:
         self.relations: dict[str, Relation] = {}
-        self.report = Report()
+        self.report, self.calls = Report(), calls
         self._program, self._graph, self._catalog = program, graph, catalog
-        self._session, self._host, self._calls = session, host, calls
-        # For each error slot that marks some row: the node that failed, and the rows it was given.
-        self._marked: dict[str, tuple[Node, Relation]] = {}
-        self._counting_seconds = _COUNTING_SECONDS
+        self._session, self._host = session, host
+        # For each error slot that marks some row: the node that failed, and what raises for a mark.
+        self._marked: dict[str, tuple[Node, Callable[[str], None]]] = {}
+        self._carried: Mapping[str, str] = {}
+
+    def branch(
+        self, graph: Graph, given: Mapping[str, Relation], carried: Mapping[str, str]
+    ) -> "Evaluator":
+        """One for the same stage in another order, in which some nodes have other rows.
+
+        `carried` names a further column for some nodes to hand on.
+        """
+        other = copy(self)
+        other._graph, other._carried = graph, carried
+        other.relations, other.report = {**self.relations, **given}, Report(dict(self.report.rows))
+        for name, relation in given.items():
+            other._note(name, relation)
+        return other
 
     def run(self, node: Node, *, alone: bool = False) -> None:
         """Give a node its relation. With `alone`, or where it must be, that is evaluated now."""
@@ -75,18 +86,24 @@ class Evaluator:
 
     def settle(self, node: Node, relation: Relation, seconds: float = 0.0) -> None:
         self.relations[node.name] = relation
-        if relation.rows is not None:
-            self.report.rows[node.name] = relation.rows
+        self._note(node.name, relation)
         if node not in relation.merged:
-            self.report.seconds[node.name] = self.report.seconds.get(node.name, 0.0) + seconds
+            self.report.spent(node.name, seconds)
+
+    def count(self, node: Node) -> None:
+        if self.report.rows_of(self._graph, node.name) is None:
+            with suppress(duckdb.Error):  # By itself, a part may meet rows that it was spared.
+                self.report.rows[node.name] = self._session.count(self.relations[node.name].sql)
 
     def ready(self, name: str) -> Relation:
         if not self.relations[name].ready:
             self.relations[name] = self.consume(name, self._saved)
         return self.relations[name]
 
-    def consume(self, name: str, action: Callable[[str], Relation]) -> Relation:
-        """Evaluate a node's query by an action that stores or writes its rows."""
+    def consume(
+        self, name: str, action: Callable[[str], Relation], by: Node | None = None
+    ) -> Relation:
+        """Evaluate a node's query by an action that stores its rows, or by a node that writes."""
         relation, started = self.relations[name], time.perf_counter()
         try:
             result = action(relation.sql)
@@ -95,15 +112,18 @@ class Evaluator:
                 raise
             for node in relation.merged:
                 self.run(node, alone=True)
-            return action(self.relations[name].sql)
-        self.report.rows[name] = result.rows or 0
-        if relation.merged:
-            self.report.queries.append((relation.merged, seconds := time.perf_counter() - started))
-            self._count_rows(relation.merged, seconds)
+            relation, started = self.relations[name], time.perf_counter()
+            result = action(relation.sql)
+        self._note(name, result)
+        if nodes := (*relation.merged, *([by] if by else [])):
+            self.report.queried(nodes, time.perf_counter() - started)
+        else:
+            self.report.spent(name, time.perf_counter() - started)
         return result
 
     def keep(self, node: Node) -> list[str]:
-        return sorted(self._graph.live[node.name])
+        carried = [self._carried[node.name]] if node.name in self._carried else []
+        return [*sorted(self._graph.live[node.name]), *carried]
 
     @contextmanager
     def blamed_on(self, node: Node) -> Iterator[None]:
@@ -119,6 +139,12 @@ class Evaluator:
             if self._host.means_skip(error):
                 raise Skipped(node.step, f"its function asked for that: {error}") from None
             raise
+
+    def _note(self, name: str, relation: Relation) -> None:
+        if relation.rows is not None:
+            self.report.rows[name] = relation.rows
+        if relation.size is not None:
+            self.report.sizes[name] = relation.size
 
     def _saved(self, query: str) -> Relation:
         return Relation.of(self._session.save(query))
@@ -192,7 +218,7 @@ class Evaluator:
             shown = sorted(self._graph.live[node.inputs[0]])
             marking = self._translation(node, inputs).marking(mark, shown)
             if node.error and may_mark:
-                self._marked[mark] = node, inputs[0]
+                self._mark(node, partial(self._raise_again, node, inputs[0], shown))
                 return self._saved(marking)
             raise FlowError(f"{explained(error)}{self._first_row(marking, mark)}") from None
 
@@ -207,8 +233,8 @@ class Evaluator:
             from airflow_flowopt.runtime.execution.whole_tables import run_whole
 
             return run_whole(node, inputs, self._program, self._session, self._host)
-        called = self._calls.run(node, inputs[0], node.name in self._graph.order_matters)
-        self.report.notes[node.name] = called.note
+        called = self.calls.run(node, inputs[0], node.name in self._graph.order_matters)
+        self.report.efforts[node.name] = called.effort
         row = row_text(sorted(self._graph.live[node.inputs[0]]))
         trace = f"nullif(replace({TRACE}, chr(10), chr(10) || '  '), '')"
         story = f"concat_ws(chr(10) || '  ', {ERROR}, {trace}, 'Row: ' || {row})"
@@ -218,7 +244,7 @@ class Evaluator:
             for (text,) in self._session.rows(f"{failed} LIMIT 1"):
                 raise FlowError(text)
         elif called.may_have_failed and function.on_error == "fail":
-            self._marked[node.error or ""] = node, inputs[0]
+            self._mark(node, _raise_story)
             mark = f"CASE WHEN {ERROR} IS NOT NULL THEN {story} END"
         elif called.may_have_failed and (count := self._session.count(failed)):
             first = self._session.rows(f"{failed} LIMIT 1")[0][0]
@@ -227,8 +253,9 @@ class Evaluator:
                     f"{count:,} rows failed, and max_rejects is {function.max_rejects:,}. "
                     f"One of them: {first}"
                 )
-            outcome = "rejected" if function.on_error == "reject" else "failed and gave NULL"
-            self.report.notes[node.name] += f", {count:,} rows {outcome}, such as by {first}"
+            outcome = "rejected" if function.on_error == "reject" else "given NULL"
+            self.report.efforts[node.name] += Effort(failed=count)
+            self.report.notes[node.name] = f"{outcome}, such as by {first}"
         marked = f"SELECT *, {mark} AS {identifier(node.error or '#mark')} FROM ({called.sql})"
         return Relation(projected(marked, self.keep(node)), inputs[0].rows, called.ready)
 
@@ -269,28 +296,21 @@ class Evaluator:
         parts = " UNION ALL BY NAME ".join([f"({self._alone(node, sound).sql})", *around])
         return self._saved(projected(parts, self.keep(node)))
 
-    def _raise_if_marked(self, node: Node, source: Relation) -> None:
-        mark = node.reads[0][0][1]
-        if mark not in self._marked:
-            return
-        failed, given = self._marked[mark]
-        marked = f"SELECT {identifier(mark)} AS mark FROM ({source.sql}) WHERE mark IS NOT NULL"
-        for (text,) in self._session.rows(f"{marked} LIMIT 1"):
-            if failed.function:
-                raise FlowError(text)
-            # The mark of SQL is only its row. Evaluating that again gives DuckDB's message.
-            shown = row_text(sorted(self._graph.live[failed.inputs[0]]))
-            row = self._saved(f"SELECT * FROM ({given.sql}) WHERE {shown} = {literal(text)}")
-            self._alone(failed, [row], may_mark=False)
-            raise FlowError(f"Its SQL failed.\n  Row: {text}")
+    def _mark(self, node: Node, raises: Callable[[str], None]) -> None:
+        self._marked[node.error or ""] = node, raises
 
-    def _count_rows(self, merged: Sequence[Node], seconds: float) -> None:
-        for node in merged:
-            if (
-                seconds < self._counting_seconds
-                and self.report.rows_of(self._graph, node.name) is None
-            ):
-                started = time.perf_counter()
-                with suppress(duckdb.Error):  # By itself, a part may meet rows that it was spared.
-                    self.report.rows[node.name] = self._session.count(self.relations[node.name].sql)
-                self._counting_seconds -= time.perf_counter() - started
+    def _raise_if_marked(self, node: Node, source: Relation) -> None:
+        if (mark := node.reads[0][0][1]) in self._marked:
+            marks = f"SELECT {identifier(mark)} AS mark FROM ({source.sql}) WHERE mark IS NOT NULL"
+            for (text,) in self._session.rows(f"{marks} LIMIT 1"):
+                self._marked[mark][1](text)
+
+    def _raise_again(self, node: Node, given: Relation, shown: Sequence[str], text: str) -> None:
+        """The mark of SQL is only its row. Evaluating that again gives DuckDB's message."""
+        row = self._saved(f"SELECT * FROM ({given.sql}) WHERE {row_text(shown)} = {literal(text)}")
+        self._alone(node, [row], may_mark=False)
+        raise FlowError(f"Its SQL failed.\n  Row: {text}")
+
+
+def _raise_story(text: str) -> None:
+    raise FlowError(text)

@@ -1,5 +1,6 @@
 """The rows of a node, evaluated or not."""
 
+import os
 from dataclasses import dataclass
 
 from airflow_flowopt.engines.duckdb.session import Saved
@@ -14,7 +15,9 @@ class Relation:
     """It can be scanned again and again, cheaply, with the same rows in the same order."""
     merged: tuple[Node, ...] = ()
     """The nodes that its query has yet to evaluate, in running order."""
+    size: int | None = None
+    """Bytes, if it is stored."""
 
     @classmethod
     def of(cls, saved: Saved) -> "Relation":
-        return cls(saved.sql, saved.rows, ready=True)
+        return cls(saved.sql, saved.rows, ready=True, size=os.path.getsize(saved.path))

@@ -1,8 +1,10 @@
 """Runs a stage's nodes in order, with its checkpoints, and publishes its writes at the end."""
 
+import os
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from airflow_flowopt.engines.duckdb.session import Saved
@@ -11,21 +13,29 @@ from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, Skipped
 from airflow_flowopt.model.files import shown, write_format
-from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.model.sql import facts
+from airflow_flowopt.optimizer.precedence import Chain
+from airflow_flowopt.optimizer.regions import spans
 from airflow_flowopt.runtime.execution import resuming
+from airflow_flowopt.runtime.execution.adapting import AdaptiveRun
 from airflow_flowopt.runtime.execution.calls import Calls
+from airflow_flowopt.runtime.execution.counting import count_rows
 from airflow_flowopt.runtime.execution.evaluation import Evaluator
+from airflow_flowopt.runtime.execution.observing import Observer
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.files import StagedFile, stamp
+from airflow_flowopt.runtime.functions.implementation import Resource
+from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_local
-from airflow_flowopt.runtime.store import Checkpoints, HandedTable
 from airflow_flowopt.runtime.workplace import Workplace
 
 
 class Stage:
-    def __init__(self, place: Workplace, graph: Graph, steps: Collection[str]) -> None:
+    def __init__(self, place: Workplace, plan: Plan, steps: Collection[str]) -> None:
+        graph, self._estimates = plan.graph, plan.estimate.nodes
         own = [node for node in graph if node.step in steps]
         taken = {name for node in own for name in node.inputs}
         self._nodes = [node for node in graph if node.step in steps or node.name in taken]
@@ -37,6 +47,9 @@ class Stage:
         )
         reads = (node.step for node in own if isinstance(node.operation, op.Read))
         self._stamps = {read: place.stamp_of(read) for read in reads}
+        self._spans = {span[-1].node.name: span for span in spans(self._graph, self._may_restart)}
+        self._adapted: set[str] = set()
+        self.restored: set[str] = set()
         self._kept: dict[str, Saved | None] = {}
         self._staged: list[tuple[Node, StagedFile]] = []
 
@@ -53,10 +66,13 @@ class Stage:
         durable = resuming.checkpointed(graph, self._nodes)
         place.session.keep_order_in_lists(any(map(self._tests_list_in_order, self._own)))
         skipped: Collection[str] = ()
+        # The steps of a span run together, at its end.
+        waiting = {link.node.name for span in self._spans.values() for link in span[:-1]}
+        started = time.perf_counter()
         with ExitStack() as cleanup:
-            cleanup.callback(self._log)
+            cleanup.callback(self._account, started)
             for node in resuming.still_needed(graph, self._nodes, set(done)):
-                if node.step in skipped:
+                if node.step in skipped or node.name in waiting:
                     continue
                 try:
                     with evaluator.blamed_on(node):
@@ -70,6 +86,10 @@ class Stage:
                     skipped = skip(request.step, f"as {request.reason}")
                 if resuming.must_not_repeat(node) and node.name not in done:
                     self._record(keys, durable)
+            beliefs, elapsed = place.catalog.knowledge.models, time.perf_counter() - started
+            count_rows(
+                graph, evaluator.report, evaluator.relations, place.session, beliefs, elapsed
+            )
             self._publish()
         self._record(keys, self._kept)
         for node in self._own:
@@ -94,7 +114,14 @@ class Stage:
         if isinstance(node.operation, op.Stored):
             evaluator.settle(node, self._fetched(node, place.catalog.tables[node.step]))
             return
-        evaluator.run(node)
+        if node.name in self._spans:
+            self._run_span(self._spans[node.name])
+        else:
+            evaluator.run(node)
+        if isinstance(node.operation, op.Read):
+            scanning = place.catalog.sources[node.step].seconds
+            evaluator.report.spent(node.name, scanning)
+            place.seconds += scanning
         if isinstance(node.operation, op.Sink):
             self._kept[node.name] = None
         elif isinstance(node.operation, op.Handoff) and self._kept.get(node.inputs[0]):
@@ -104,12 +131,30 @@ class Stage:
         elif len(self._graph.consumers[node.name]) != 1:
             evaluator.ready(node.name)
 
+    def _may_restart(self, node: Node) -> bool:
+        """A resource or another interpreter is set up once, so its function runs in one go."""
+        assert node.function
+        implementation = self._place.program.implementations[node.function.key]
+        has_resource = any(isinstance(b, Resource) for b in implementation.bindings.values())
+        return not has_resource and implementation.python is None
+
+    def _run_span(self, span: Chain) -> None:
+        adaptive = AdaptiveRun(self._place, self._evaluator, self._graph, span)
+        if (relation := adaptive.run()) is None:
+            for link in span:
+                self._evaluator.run(link.node)
+        else:
+            self._evaluator.settle(span[-1].node, relation)
+            self._adapted.update(link.node.name for link in span)
+            self._place.observations += adaptive.observations
+
     def _keep(self, node: Node, query: str) -> Relation:
         local, self._kept[node.name] = self._place.folder.keep(query, self._place.session)
         return Relation.of(local)
 
     def _restore(self, node: Node, kept: Saved | None) -> None:
         self._kept[node.name] = kept
+        self.restored.add(node.name)
         relation = Relation("", ready=True)
         if kept is not None:
             relation = Relation.of(self._place.folder.fetch(kept, self._place.session.scratch))
@@ -153,9 +198,8 @@ class Stage:
             rows = write(session.connection, query, schema, staged.path, kind, operation.options)
             return Relation("", rows, ready=True)
 
-        started = time.perf_counter()
-        result = self._evaluator.consume(node.inputs[0], written)
-        self._evaluator.settle(node, result, time.perf_counter() - started)
+        result = self._evaluator.consume(node.inputs[0], written, by=node)
+        self._evaluator.settle(node, replace(result, size=os.path.getsize(staged.path)))
         self._staged.append((node, staged))
 
     def _publish(self) -> None:
@@ -180,8 +224,14 @@ class Stage:
         if done := {keys[name]: self._kept[name] for name in names if name in self._kept}:
             earlier = self._place.checkpoints
             stamps = {**earlier.stamps, **self._stamps}
-            self._place.record(Checkpoints({**earlier.done, **done}, stamps))
+            self._place.record(replace(earlier, done={**earlier.done, **done}, stamps=stamps))
 
-    def _log(self) -> None:
-        for line in self._evaluator.report.lines(self._graph, self._own):
-            self._place.host.log(line)
+    def _account(self, started: float) -> None:
+        """Log and observe whatever ran, also after a failure."""
+        place, report = self._place, self._evaluator.report
+        place.seconds += time.perf_counter() - started
+        for line in report.lines(self._graph, self._own):
+            place.host.log(line)
+        fresh = (n for n in self._own if n.name not in self._adapted | self.restored)
+        observer = Observer(self._graph, report, self._estimates, place.cores)
+        place.observations += observer.observations(fresh)

@@ -50,6 +50,8 @@ class RowCaller:
         """Calls made, retries included."""
         self.workers_used = 1
         """How many processes made calls side by side."""
+        self.timings: list[tuple[int, float]] = [(0, 0.0), (0, 0.0)]
+        """Rows and seconds of the first chunk, which loads what the calls need, and of the rest."""
         self.output_types = [column.type for column in function.outputs]
         """What to cast `v0`, `v1`, ... to. An undeclared type is known with the first batch."""
         self._function, self._implementation, self._host = function, implementation, host
@@ -91,6 +93,8 @@ class RowCaller:
         for outcome in outcomes:
             if self._implementation.returns is None:
                 self.output_types = [str(outcome.type)]
+            rows, seconds = self.timings[bool(done)]
+            self.timings[bool(done)] = rows + len(outcome.values), seconds + outcome.seconds
             done += len(outcome.values)
             self._report(done)
             yield to_batch(outcome, self._function, self._host.redact)

@@ -1,0 +1,118 @@
+"""What runs record, and what is learned from them. None of it holds a value from any row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from airflow_flowopt.model.schema import Schema
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One node in one run, or on one sample. `None` is what was not measured."""
+
+    key: str
+    """Of the node's own definition: see `Node.key`."""
+    step: str
+    engine: str = "duckdb"
+    before: tuple[str, ...] = ()
+    """The keys of the nodes that had dropped rows by then."""
+    rows_in: int | None = None
+    rows_out: int | None = None
+    selectivity: float | None = None
+    calls: int | None = None
+    """For a function: its distinct inputs, or its rows if they share no calls."""
+    seconds: float | None = None
+    """Of work: its elapsed time after start-up, times the cores or calls that shared it."""
+    startup: float = 0.0
+    bytes_in: int | None = None
+    bytes_out: int | None = None
+    peak_memory: int | None = None
+    """Bytes that the task's largest process had reached when the node was done."""
+    schema: Schema = ()
+
+
+@dataclass(frozen=True)
+class Conditional:
+    before: tuple[str, ...]
+    selectivity: float
+    weight: float
+    """Greater for more runs, and for more recent ones."""
+
+
+@dataclass(frozen=True)
+class StepModel:
+    startup: float = 0.0
+    cost: float | None = None
+    """Seconds for each row, or for each call of a function."""
+    calls_per_row: float | None = None
+    rows: float | None = None
+    """That it gave, which for a source is its size."""
+    selectivities: tuple[Conditional, ...] = ()
+
+
+Beliefs = Mapping[str, StepModel]
+"""By `Node.key`. A plan follows from a flow, its schemas and these."""
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    stage: str
+    plan: str
+    """A hash of its nodes and their order."""
+    beliefs: Beliefs
+    """Those from which the plan was made."""
+    seconds: float
+    rows: int
+    """Of its sources."""
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    """One attempt at one task."""
+
+    task_id: str
+    failed: bool
+    seconds: float
+    """Inside its steps."""
+    observations: tuple[Observation, ...] = ()
+    stages: tuple[StageRecord, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskFacts:
+    """What whoever ran a task knows of it."""
+
+    task_id: str
+    state: str
+    attempts: int
+    failures: int
+    overhead: float | None
+    """Seconds that it added to the run outside its steps."""
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    run_id: str
+    records: tuple[TaskRecord, ...]
+    tasks: tuple[TaskFacts, ...] = ()
+    closing_overhead: float = 0.0
+    """Seconds from the end of its last task to the end of the run."""
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How one stage has been running."""
+
+    beliefs: Beliefs
+    taken_back: tuple[str, ...] = ()
+    """Plans that were tried and measured worse."""
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    runs: int = 0
+    models: Beliefs = field(default_factory=dict)
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
+    """By stage."""
+    task_overhead: float | None = None
+    closing_overhead: float = 0.0

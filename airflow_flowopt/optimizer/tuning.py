@@ -1,0 +1,78 @@
+"""Whether a stage takes up what has been learned, or goes on running as it has."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from airflow_flowopt.costs import priors
+from airflow_flowopt.costs.statistics import Beliefs, Tuning
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.plan import Decision, Plan, Shape
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.planning import plan
+
+RETUNE, SAMPLE, FOLLOW_DRIFT = "retune", "sample", "follow_drift"
+Stage = Sequence[str]
+
+# Less than this could be noise, and following noise would flap. Guesses deserve less loyalty.
+_CLEAR_GAIN, _CLEAR_GAIN_OVER_GUESSES, _LEAST_SECONDS = 0.1, 0.02, 0.03
+
+
+def tuned(
+    shape: Shape,
+    catalog: Catalog,
+    cores: int,
+    stages: Sequence[Stage],
+    skipped: Collection[str] = (),
+) -> tuple[Plan, Beliefs]:
+    """The plan for these stages, and the beliefs from which it follows."""
+    known = catalog.knowledge
+    if not known.models or not shape.applies(RETUNE):
+        return plan(shape, catalog, cores, skipped, {}), {}
+    tunings = [known.tunings.get(stage_id(stage), Tuning({})) for stage in stages]
+    beliefs = {key: model for tuning in tunings for key, model in tuning.beliefs.items()}
+    current, best = (plan(shape, catalog, cores, skipped, by) for by in (beliefs, None))
+    decisions = []
+    for stage, tuning in zip(stages, tunings, strict=True):
+        verdict = _verdict(stage, tuning, current, best)
+        decisions += [verdict] if verdict else []
+        if verdict is None or verdict.change != "refused":
+            own = {node.key for p in (current, best) for node in p.graph if node.step in stage}
+            beliefs.update((key, known.models[key]) for key in sorted(own & known.models.keys()))
+    refusals = sum(decision.change == "refused" for decision in decisions)
+    if refusals:
+        best = current if refusals == len(stages) else plan(shape, catalog, cores, skipped, beliefs)
+    return replace(best, decisions=(*best.decisions, *decisions)), beliefs
+
+
+def stage_id(stage: Stage) -> str:
+    return stage[-1]
+
+
+def signature(planned: Plan, stage: Stage) -> str:
+    work = [node for node in planned.graph if node.step in stage and not node.is_bookkeeping]
+    return digest([(node.key, node.name) for node in work])[:12]
+
+
+def _verdict(stage: Stage, tuning: Tuning, current: Plan, best: Plan) -> Decision | None:
+    if signature(current, stage) == signature(best, stage):
+        return None
+    before, after = _cost(current, stage), _cost(best, stage)
+    gain = max(1 - after / before, 0.0) if before else 0.0
+    needed = _CLEAR_GAIN if tuning.beliefs else _CLEAR_GAIN_OVER_GUESSES
+    if signature(best, stage) in tuning.taken_back:
+        reason = "keeps its order: the one that looks better was tried, and measured worse"
+    elif gain < needed or before - after < _LEAST_SECONDS:
+        reason = f"keeps its order: by measurements another would save {before - after:.2f} s, which is no clear gain"
+    else:
+        return Decision(
+            RETUNE,
+            "moved",
+            stage_id(stage),
+            f"has a new order, which by measurements saves {gain:.0%}",
+        )
+    return Decision(RETUNE, "refused", stage_id(stage), reason)
+
+
+def _cost(planned: Plan, stage: Stage) -> float:
+    nodes = [planned.estimate.nodes[node.name] for node in planned.graph if node.step in stage]
+    return sum(node.seconds + node.dollars * priors.SECONDS_PER_DOLLAR for node in nodes)

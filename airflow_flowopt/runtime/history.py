@@ -1,0 +1,86 @@
+"""A flow's statistics in the store.
+
+    <store>/statistics/<flow>/runs/<time>-<id>.json   the records of the last runs
+    <store>/statistics/<flow>/knowledge.json          what was learned from them
+
+Every run adds a file of its own, and the knowledge is learned anew from all of them. So runs that
+end together need no lock, and a damaged or missing file only costs speed.
+"""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+from uuid import uuid4
+
+from airflow_flowopt.costs.learning import learn
+from airflow_flowopt.costs.statistics import Knowledge, Observation, RunRecord, TaskRecord
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.runtime.store import Store, folder_name
+
+RUNS_KEPT = 20
+_KNOWLEDGE = "knowledge.json"
+_RECORDS = "records"
+
+Record = TypeVar("Record")
+
+
+class History:
+    def __init__(self, store: Store, flow_id: str, log: Callable[[str], None]) -> None:
+        self._folder = Store(store.root) / "statistics" / folder_name(flow_id)
+        self._log = log
+
+    def knowledge(self) -> Knowledge:
+        return self._read(self._folder, _KNOWLEDGE, Knowledge) or Knowledge()
+
+    def runs(self) -> list[RunRecord]:
+        """From the oldest to the newest."""
+        folder = self._folder / "runs"
+        found = (self._read(folder, name, RunRecord) for name in _files(folder)[-RUNS_KEPT:])
+        return [run for run in found if run]
+
+    def add(self, run: RunRecord, scratch: Path) -> Knowledge:
+        """Keep a run's records, forget the oldest run, and refine the models."""
+        folder = self._folder / "runs"
+        folder.write(_new_name(), run, scratch)
+        for name in _files(folder)[:-RUNS_KEPT]:
+            folder.remove(name)
+        self._folder.write(_KNOWLEDGE, knowledge := learn(self.runs()), scratch)
+        return knowledge
+
+    def leave(self, run: Store, record: TaskRecord, scratch: Path) -> None:
+        """A task leaves its record in its run's folder. That never fails the task."""
+        try:
+            (run / _RECORDS).write(_new_name(), record, scratch)
+        except FlowError as error:
+            self._log(f"Statistics were not recorded. {error}")
+
+    def gather(self, run: Store) -> list[TaskRecord]:
+        """Take the records that a run's tasks have left, in the order of their attempts."""
+        folder = run / _RECORDS
+        found = [self._read(folder, name, TaskRecord) for name in _files(folder)]
+        folder.remove()
+        return [record for record in found if record]
+
+    def _read(self, folder: Store, name: str, kind: type[Record]) -> Record | None:
+        try:
+            return folder.read(name, kind)
+        except FlowError as error:
+            self._log(f"Statistics in {name} are left out. {str(error).splitlines()[0]}")
+            return None
+
+
+def foreign_record(shape: Shape, segment: Segment, seconds: float) -> TaskRecord:
+    """A foreign operator leaves no record, so all that is known of it is how long it took."""
+    (name,) = segment.steps
+    observed = Observation(shape.flow.definitions[name], name, "airflow", startup=seconds)
+    return TaskRecord(segment.task_id, False, seconds, (observed,))
+
+
+def _files(folder: Store) -> list[str]:
+    return [name for name in folder.names() if not name.startswith(".")]
+
+
+def _new_name() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid4().hex[:8]}.json"
