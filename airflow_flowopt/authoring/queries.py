@@ -46,11 +46,6 @@ def _in_authors_scope(names: Collection[str]) -> dict[str, Callable[..., Any]]:
 
 def _function(flow: Flow, given: Callable[..., Any]) -> Function:
     function = flow.function(given, "row")
-    if not all(column.type for column in function.outputs):
-        raise FlowError(
-            f"SQL needs the type of {function.name} before it runs. "
-            "Annotate what it returns, or pass udf(returns=...)."
-        )
     if function.on_error == "reject":
         raise FlowError(
             f'{function.name} has on_error="reject", and a call inside SQL cannot drop its row. '

@@ -123,6 +123,7 @@ class Emitter:
             pairs = [_keys(key, given_by) for key in keys]
             names = tuple((chains[0].column(a), chains[1].column(b)) for a, b in pairs)
             chain.then("join", op.Join(names, join.how), chains[1].view)
+            self._decline_text_beside_others(chain.view)
         else:
             inside, others = _partition([*keys, *others], is_plain)
             if others and not is_inner:
@@ -137,6 +138,14 @@ class Emitter:
             chain.view = replace(chain.view, columns=kept)
         chain.filter(others if is_inner else where)
         return chain
+
+    def _decline_text_beside_others(self, joined: View) -> None:
+        """Such a key is cast, and DuckDB may know of conditions that keep bad text from that."""
+        builder = self._parts.builder
+        for pair in zip(*builder.nodes[joined.node].reads, strict=True):
+            texts = [builder.types[slot] for _, slot in pair].count("VARCHAR")
+            if texts == 1 and not self._parts.reading.must_split:
+                raise Unsplittable("a join of text to a key of another type")
 
 
 def _may_precede(condition: Tree, relation: rel.Relation) -> bool:
