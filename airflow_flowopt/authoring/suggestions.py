@@ -53,8 +53,8 @@ def _declaration(name: str, use: TableUse) -> str:
     else:
         how = "from the whole table"
     return (
-        f"{name} looks pure, and seems only to compute columns, {how}. If so, declare it: "
-        f"@udf(pure=True, {', '.join(options)})."
+        f"{name} looks pure, and seems only to compute columns, {how}. If so, declare it, with "
+        f"writes= as a dict of types if steps are to cross it: @udf(pure=True, {', '.join(options)})."
     )
 
 

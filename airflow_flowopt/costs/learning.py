@@ -18,6 +18,7 @@ from airflow_flowopt.costs.statistics import (
 # and fast enough that two runs outweigh all before them.
 DECAY = 0.7
 _SIZES_APART = 3
+_SURPRISE = 0.25
 _WORSE, _NOISE_SECONDS = 1.15, 0.1
 
 Weighted = Sequence[tuple[Observation, float]]
@@ -55,15 +56,18 @@ def fit(groups: Sequence[Sequence[Observation]]) -> StepModel:
             by_context.setdefault(one.before, []).append((one.selectivity, weight))
     startup, cost = _line(weighted)
     shares = ((o.calls / o.rows_in, w) for o, w in weighted if o.calls is not None and o.rows_in)
+    usual = {before: _median(values) or 0.0 for before, values in by_context.items()}
+    latest = (one for one in groups[-1] if one.selectivity is not None)
     return StepModel(
         startup,
         cost,
         calls_per_row=_median(shares),
         rows=_median((o.rows_out, w) for o, w in weighted if o.rows_out is not None),
         selectivities=tuple(
-            Conditional(before, _median(values) or 0.0, sum(weight for _, weight in values))
+            Conditional(before, usual[before], sum(weight for _, weight in values))
             for before, values in by_context.items()
         ),
+        surprised=any(abs((o.selectivity or 0) - usual[o.before]) > _SURPRISE for o in latest),
     )
 
 

@@ -48,6 +48,8 @@ class StepModel:
     rows: float | None = None
     """That it gave, which for a source is its size."""
     selectivities: tuple[Conditional, ...] = ()
+    surprised: bool = False
+    """The last run's selectivity was far from the model's: an odd day, or the start of a change."""
 
 
 Beliefs = Mapping[str, StepModel]

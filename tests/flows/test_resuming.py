@@ -1,20 +1,12 @@
 """A retry resumes, and never on anything stale."""
 
+from argparse import Namespace
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from airflow_flowopt import FlowError, udf
-
-
-class Script:
-    """Holds what changes between tries, out of the functions' fingerprints."""
-
-    def __init__(self):
-        self.calls, self.fails = [], True
-
-    def __reduce__(self):
-        raise TypeError("not part of any fingerprint")
 
 
 def failing_flow(here, script, *, effect=None, factor=2):
@@ -36,7 +28,8 @@ def failing_flow(here, script, *, effect=None, factor=2):
 @pytest.fixture
 def script(here):
     pq.write_table(pa.table({"n": [10]}), here.folder / "input.parquet")
-    return Script()
+    # What changes between tries. A fingerprint leaves out what such an object holds.
+    return Namespace(calls=[], fails=True)
 
 
 def fail_once(here, flow, script, **request):
@@ -51,7 +44,7 @@ def test_a_finished_barrier_or_paid_call_is_not_repeated(here, script, effect, a
     flow = failing_flow(here, script, effect=effect)
     fail_once(here, flow, script, as_written=as_written)
     assert any("--run-id one" in line for line in here.log)
-    here.run(flow, run_id="one", as_written=as_written)
+    here.run(failing_flow(here, script, effect=effect), run_id="one", as_written=as_written)
     assert (here.rows(), script.calls) == ([(10, 20, 21)], [10])
     assert not list((here.folder / "store").glob("example*/*"))
 

@@ -174,6 +174,16 @@ def test_batch_functions_work_with_and_without_a_declared_type(here):
     assert here.both_ways(flow.sql("SELECT m FROM t", t=rows)) == [(8,)]
 
 
+def test_an_undeclared_type_does_not_depend_on_a_later_filter(here):
+    @udf(pure=True)
+    def length(s: pd.Series) -> pd.Series:
+        return s.str.len()
+
+    rows = here.table(here.flow(), s=["a"], k=[1]).derive(n=length).filter("k > 5")
+    assert here.both_ways(rows.derive(m="n + 1")) == []
+    assert "declares no type" in here.reasons(rows.flow, "filter_k")
+
+
 def test_steps_after_a_table_function_see_its_columns(here):
     def spread(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.assign(share=frame.v / frame.v.sum()).drop(columns="v")

@@ -112,6 +112,7 @@ def test_a_row_wise_function_runs_in_workers(here, monkeypatch):
         (WHOLE, "k = 'a'", {1, 2, 4, 5, 7}),
         ({**ROW_WISE, "pure": False}, "gap = 3", {1, 2, 4, 5, 7}),
         ({**BY_K, "pure": False}, "k = 'a'", {1, 2, 4, 5, 7}),
+        ({**ROW_WISE, "writes": ["y"]}, "gap = 3", {1, 2, 4, 5, 7}),
     ],
 )
 def test_which_filters_go_ahead(here, how, condition, rows_seen):
@@ -121,6 +122,7 @@ def test_which_filters_go_ahead(here, how, condition, rows_seen):
         seen.update(df.x)
         return df.assign(y=df.x + 1)
 
+    how = {**how, "writes": ["y"] if how.get("writes") == ["y"] else {"y": int}}
     rows = here.result(declared(here, spy, **how).filter(condition).select("y"))
     assert rows == ([(8,)] if "gap" in condition else [(5,), (3,), (5,)])
     assert seen == rows_seen
@@ -141,7 +143,8 @@ def test_a_guard_holds_when_it_moves_ahead(here):
     names = {1: "odd", 2: "even", 4: "even", 5: "odd"}
     lookup = frame_function(lambda d: d.assign(y=d.x.map(lambda x: names[x])))
     rows = here.table(here.flow(), **DATA).filter(is_known)
-    rows = rows.apply(lookup, pure=True, reads="x", writes="y", row_wise=True).filter("y = 'odd'")
+    rows = rows.apply(lookup, pure=True, reads="x", writes={"y": str}, row_wise=True)
+    rows = rows.filter("y = 'odd'")
     assert here.both_ways(rows.select("x")) == [(1,), (5,)]
     order = here.explain(rows.flow)["order"]
     assert order.index("compute") < order.index("is_known")

@@ -1,8 +1,8 @@
 """Runs a region in parts, so that its order follows the data and not a guess.
 
-With nothing known of its functions, the first parts are a sample spread over the input. Where a
-change in the data could make another order much better, the rest goes in slices. Every row goes
-through once, in whichever order was best at the time, and the parts are put back in order.
+With nothing known of its functions, or after a surprise, the first parts are a sample spread over
+the input. Where a change in the data could make another order much better, the rest goes in slices.
+Every row goes through once, in whichever order was best then, and the parts are put back in order.
 """
 
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from airflow_flowopt.costs.learning import overruled
 from airflow_flowopt.costs.model import CostModel
-from airflow_flowopt.costs.statistics import Beliefs, Observation
+from airflow_flowopt.costs.statistics import Beliefs, Observation, StepModel
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.translation import projected
 from airflow_flowopt.model.graph import Graph, Node
@@ -75,8 +75,9 @@ class AdaptiveRun:
         return self._together()
 
     def _is_unknown(self, node: Node) -> bool:
-        measured = node.key in self._beliefs and self._beliefs[node.key].cost is not None
-        return bool(node.function) and node.hints.cost is None and not measured
+        model = self._beliefs.get(node.key, StepModel())
+        has_no_cost = node.function and node.hints.cost is None and model.cost is None
+        return bool(has_no_cost) or model.surprised
 
     def _sample(self, sample: Relation, rounds: list[int], rows: int) -> None:
         done, measured = 0, list[Observation]()
