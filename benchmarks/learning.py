@@ -123,7 +123,7 @@ def steady_then_flipped(bench: Bench, rows: int) -> Iterator[str]:
     orders = [
         bench.run(make_flow(), bench.data("day", rows, 0.05, 0.6), store)[1] for _ in range(4)
     ]
-    yield f"Selectivities flip: first run planned in the new order | {_first(orders, BEST_ONCE_FLIPPED)}"
+    yield f"After a flip, first run planned in the new order | {_first(orders, BEST_ONCE_FLIPPED)}"
 
 
 def predictions(bench: Bench, source: Path, tenfold: Path, rounds: int) -> Iterator[str]:

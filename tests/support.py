@@ -26,7 +26,7 @@ class Workspace:
         from airflow_flowopt.authoring.dag_factory import build_dag
         from airflow_flowopt.operators.local import LocalRun, Request
 
-        asked = Request(store=str(self.folder / "store"), **request)
+        asked = Request(**{"store": str(self.folder / "store"), **request})
         local = LocalRun(*build_dag(flow, as_written=as_written), asked, self.log.append)
         local.run()
         return local
@@ -62,7 +62,7 @@ class Workspace:
         from airflow_flowopt.runtime.program import Limits
 
         dag, program = build_dag(flow)
-        asked = Request(store=str(self.folder / "store"), **request)
+        asked = Request(**{"store": str(self.folder / "store"), **request})
         local = LocalRun(dag, program, asked, self.log.append)
         known = local.history().knowledge()
         with previewed(program, flow.spec(), Limits(), local.host(), known) as catalog:

@@ -54,7 +54,8 @@ def _declaration(name: str, use: TableUse) -> str:
         how = "from the whole table"
     return (
         f"{name} looks pure, and seems only to compute columns, {how}. If so, declare it, with "
-        f"writes= as a dict of types if steps are to cross it: @udf(pure=True, {', '.join(options)})."
+        "writes= as a dict of types if steps are to cross it: "
+        f"@udf(pure=True, {', '.join(options)})."
     )
 
 

@@ -1,7 +1,7 @@
 """A flow as its author wrote it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
@@ -130,6 +130,14 @@ class FlowSpec:
             if not found.isdisjoint(step.needs):
                 found.add(step.name)
         return found
+
+    def awaiting(self, unfinished: Collection[str], among: Collection[str]) -> set[str]:
+        """The steps, with their dependents, for which an unfinished one may yet change the world."""
+        changing = {
+            name for name in unfinished if not isinstance(self.by_name[name].operation, Check)
+        }
+        waits = (s.name for s in self.steps if not changing.isdisjoint(s.after + s.follows))
+        return self.dependents(name for name in waits if name in among)
 
     def needless_without(self, names: Iterable[str]) -> set[str]:
         """These steps, all that depend on them, and the pure ones that only those need."""

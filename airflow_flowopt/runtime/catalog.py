@@ -47,9 +47,7 @@ class DataCatalog(Catalog):
         self.tables: dict[str, HandedTable] = {}
         self.sources: dict[str, OpenSource] = {}
         self.here: Collection[str] = ()
-        """The steps whose templates can be rendered by now."""
-        self.readable: Collection[str] = ()
-        """The reads that wait for nothing."""
+        """The steps whose files and templates are as they will be when the step runs."""
         self.parser = DuckDbParser(session)
         self._program, self._session, self._host = program, session, host
         # A template such as `{{ macros.uuid.uuid4() }}` has one value for planning and running.
@@ -79,7 +77,7 @@ class DataCatalog(Catalog):
         return Table(table.schema, table.saved.rows, table.ordered) if table else None
 
     def source(self, step: Step) -> Table | None:
-        if step.name not in self.readable or not isinstance(read := step.operation, op.Read):
+        if step.name not in self.here or not isinstance(read := step.operation, op.Read):
             return None
         files = self._program.interceptor.files(step, lambda: find(self.location(read)))
         version, known = stamp(files), self.sources.get(step.name)

@@ -21,17 +21,18 @@ def previewed(
     program: Program, flow: FlowSpec, limits: Limits, host: Host, known: Knowledge
 ) -> Iterator[DataCatalog]:
     """A catalog of the written flow's sources that are there already. It logs the others."""
-    after_tasks = flow.dependents(s.name for s in flow.steps if isinstance(s.operation, Task))
+    # A file that a step waits for may be there from an earlier run, but not an XCom or the like.
+    not_reads = [step.name for step in flow.steps if not isinstance(step.operation, Read)]
     with _catalog(program, limits, host) as catalog:
-        catalog.knowledge, catalog.here = known, flow.by_name.keys() - after_tasks
-        catalog.readable = readable = set(flow.by_name)
+        catalog.knowledge = known
+        catalog.here = here = flow.by_name.keys() - flow.awaiting(flow.by_name, not_reads)
         for step in flow.steps:
             try:
                 catalog.source(step)
             except FlowError as error:
                 if not isinstance(error, MissingInput) and not step.predecessors:
                     raise step.error(error) from None
-                readable.remove(step.name)
+                here.remove(step.name)
                 host.log(f"The columns of '{step.name}' are not known yet. {error}")
         yield catalog
 
@@ -45,11 +46,8 @@ def refuse_bad_input(program: Program, limits: Limits, host: Host) -> None:
         if step.when or step.skip_if_empty or isinstance(step.operation, Task)
     )
     with _catalog(program, limits, host) as catalog:
-        catalog.here = flow.by_name.keys() - flow.needless_without(uncertain)
-        reads = (flow.by_name[name] for name in catalog.here)
-        catalog.readable = {
-            s.name for s in reads if isinstance(s.operation, Read) and not s.predecessors
-        }
+        later = flow.needless_without(uncertain) | flow.awaiting(flow.by_name, flow.by_name)
+        catalog.here = flow.by_name.keys() - later
         prepared(program.shape, catalog, limits.cores)
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from airflow_flowopt.costs.statistics import StageRecord, TaskRecord
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.operations import Read
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.stages import stages
@@ -153,13 +152,7 @@ def _run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[st
             skip(step.name, "as its when() does not hold")
     for stage in stages(flow, segment):
         if steps := [name for name in stage if name not in skipped]:
-            catalog.here = pending - skipped
-            catalog.readable = {
-                name
-                for name in catalog.here
-                if isinstance(flow.by_name[name].operation, Read)
-                and (name in steps or pending.isdisjoint(flow.by_name[name].predecessors))
-            }
+            catalog.here = pending - skipped - flow.awaiting(pending, pending - set(stage))
             _run_stage(place, stage, steps, skipped, skip)
         pending.difference_update(stage)
     return skipped

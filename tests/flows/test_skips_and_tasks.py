@@ -129,4 +129,5 @@ def test_a_flow_becomes_a_task_group(here):
         flow.read("in.csv").filter("n > 0").write("out.csv")
         before >> flow.to_task_group() >> BashOperator(task_id="after", bash_command="true")
     inner = dag.get_task("inner.write_out")
-    assert (inner.upstream_task_ids, inner.downstream_task_ids) == ({"before"}, {"after"})
+    assert inner.upstream_task_ids == {"before"}
+    assert inner.downstream_task_ids == {"after", "inner.flowopt_statistics"}

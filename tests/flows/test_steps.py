@@ -248,6 +248,14 @@ def test_reads_and_writes_of_one_path_keep_their_order(here, as_written):
     ]
 
 
+@pytest.mark.parametrize("as_written", [False, True])
+def test_a_query_reads_a_file_that_the_flow_has_written(here, as_written):
+    flow = here.flow()
+    here.table(flow, n=[1]).write("made.parquet")
+    query = flow.sql("SELECT n + 1 AS m FROM 'made.parquet'").filter("m > 0")
+    assert here.result(query, as_written=as_written) == [(2,)]
+
+
 def test_a_long_flow_is_not_too_deep_for_one_query(here):
     rows = here.table(here.flow(), n=[0])
     for _ in range(400):

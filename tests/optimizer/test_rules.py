@@ -140,6 +140,12 @@ EXTERNAL_CALLS = {
         20,
         lambda f, n, keys: forked((m := after(f, n)).filter("k = 5"), m.filter("k = 6")),
     ),
+    "a fork whose branches have two names for a column": (
+        20,
+        lambda f, n, keys: forked(
+            (m := after(f, n)).filter("k = 5"), m.rename(j="k").filter("j = 6")
+        ),
+    ),
     "not a distinct": (SIZE, CALLS["a distinct"][1]),
     "two such steps stay two": (2 * SIZE, lambda f, n, keys: after(f, n).union(after(f, n))),
 }

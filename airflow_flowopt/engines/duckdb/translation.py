@@ -170,7 +170,8 @@ class Translation:
 
     def _scope(self) -> str:
         position = [f"row_number() OVER () AS {POSITION}"] if self._numbered else []
-        columns = listed([*_aliases(self._names().items()), *position])
+        pairs = dict.fromkeys([*self._names().items(), *((s, n) for n, s in self.node.reads[0])])
+        columns = listed([*_aliases(pairs), *position])
         return f"SELECT {columns} FROM ({self.inputs[0]})"
 
     def _passed(self) -> list[str]:
