@@ -32,6 +32,7 @@ def print_explanation(found: Mapping[str, Any]) -> None:
         ],
         "Must come first": _precedence(found["precedence"]),
         "Alternatives, best first": _alternatives(found["alternatives"]),
+        "A better shape": [found["proposal"]] if found["proposal"] else [],
         "Advice": [advice["text"] for advice in found["advice"]],
     }
     for title, lines in sections.items():

@@ -4,11 +4,12 @@ from dataclasses import asdict
 from typing import Any
 
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.plan import Plan, Shape
+from airflow_flowopt.model.plan import Decision, Plan, Shape
 from airflow_flowopt.model.serialization import FORMAT_VERSION
 from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, savings_by_annotation
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.proposals import better_shape
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.tuning import tuned
@@ -17,6 +18,9 @@ from airflow_flowopt.optimizer.tuning import tuned
 def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
     every_stage = [stage for segment in shape.segments for stage in stages(shape.flow, segment)]
     chosen = tuned(shape, catalog, cores, every_stage)[0]
+    refusals: list[Decision] = []
+    better = better_shape(written, shape, catalog.knowledge, refusals)
+    decisions = dict.fromkeys((*shape.decisions, *refusals, *chosen.decisions))
     return {
         "version": FORMAT_VERSION,
         "flow": written.id,
@@ -24,7 +28,8 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
         **_summary(chosen),
         "choices": {},
         "runs_learned_from": catalog.knowledge.runs,
-        "decisions": [asdict(decision) for decision in (*shape.decisions, *chosen.decisions)],
+        "decisions": [asdict(decision) for decision in decisions],
+        "proposal": better.sentence if better else None,
         "alternatives": [
             {"order": list(other.order), "estimate": _estimate(other)}
             for other in alternatives(shape, catalog, cores)

@@ -1,24 +1,29 @@
-"""Decides a flow's Airflow tasks, from its file and the settings alone."""
+"""Decides a flow's Airflow tasks, from its file, its lock and the settings alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES
 from airflow_flowopt.optimizer.rules import RULES
+from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
 from airflow_flowopt.optimizer.shaping.order_tasks import order_tasks
 from airflow_flowopt.optimizer.shaping.remove_dead_steps import remove_dead_steps
 from airflow_flowopt.optimizer.shaping.remove_duplicates import remove_duplicates
+from airflow_flowopt.optimizer.shaping.split_branches import split_branches
 from airflow_flowopt.optimizer.tuning import FOLLOW_DRIFT, RETUNE, SAMPLE
 
 StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
 
-STEP_RULES: tuple[StepRule, ...] = (remove_dead_steps, remove_duplicates, order_tasks)
+FOLLOW_LOCK = "follow_lock"
+STEP_RULES: tuple[StepRule, ...] = (remove_dead_steps, remove_duplicates)
 RULE_NAMES = (
-    *(rule.__name__ for rule in (*STEP_RULES, merge_steps)),
+    *(rule.__name__ for rule in (*STEP_RULES, order_tasks, merge_steps, split_branches)),
+    FOLLOW_LOCK,
     SPLIT_CONDITIONS,
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
@@ -28,7 +33,13 @@ RULE_NAMES = (
 )
 
 
-def shape_of(flow: FlowSpec, optimize: bool = True, disabled_rules: Sequence[str] = ()) -> Shape:
+def shape_of(
+    flow: FlowSpec,
+    optimize: bool = True,
+    disabled_rules: Sequence[str] = (),
+    layout: Layout | None = None,
+) -> Shape:
+    """With no layout, the author's hints choose one."""
     for name in disabled_rules:
         if name not in RULE_NAMES:
             raise FlowError(f"There is no rule '{name}' to turn off.{suggest(name, RULE_NAMES)}")
@@ -37,6 +48,14 @@ def shape_of(flow: FlowSpec, optimize: bool = True, disabled_rules: Sequence[str
     for rule in STEP_RULES:
         if shape.applies(rule.__name__):
             flow = rule(flow, decisions)
-    merges = shape.applies(merge_steps.__name__)
-    segments = merge_steps(flow, decisions) if merges else one_task_a_step(flow)
-    return replace(shape, flow=flow, segments=segments, decisions=tuple(decisions))
+    if shape.applies(order_tasks.__name__):
+        flow = order_tasks(flow, decisions, layout.orders if layout else ())
+    if not shape.applies(merge_steps.__name__):
+        return replace(shape, flow=flow, segments=one_task_a_step(flow), decisions=tuple(decisions))
+    may_split = shape.applies(split_branches.__name__)
+    merging: list[Decision] = []
+    branches = layout.branches if layout and may_split else ()
+    shape = replace(shape, flow=flow, segments=merge_steps(flow, merging, branches))
+    if not layout and may_split and (branches := split_branches(shape, Knowledge(), decisions)):
+        shape = replace(shape, segments=merge_steps(flow, merging := [], branches))
+    return replace(shape, decisions=(*decisions, *merging))

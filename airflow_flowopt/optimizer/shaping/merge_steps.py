@@ -8,14 +8,15 @@ from airflow_flowopt.model.flow import FlowSpec, Options, Step
 from airflow_flowopt.model.operations import Rejects, Task
 from airflow_flowopt.model.plan import Decision, Segment
 from airflow_flowopt.model.topology import topological
+from airflow_flowopt.optimizer.shaping.layout import Choice
 
 _LONGEST_TASK_ID = 200
 
 
 @dataclass(eq=False)
 class _Group:
-    kind: tuple[Options, frozenset[str], str]
-    """Its settings, the steps that could skip it, and the step that has it to itself, if any."""
+    kind: tuple[Options, frozenset[str], str, Choice | None]
+    """Its settings, the steps that could skip it, and any step or branch that has it to itself."""
     steps: list[Step] = field(default_factory=list)
     before: set["_Group"] = field(default_factory=set)
     """The groups that wait for it."""
@@ -35,7 +36,10 @@ def one_task_a_step(flow: FlowSpec) -> tuple[Segment, ...]:
     return _segments(flow, list(_units(flow).values()))
 
 
-def merge_steps(flow: FlowSpec, decisions: list[Decision]) -> tuple[Segment, ...]:
+def merge_steps(
+    flow: FlowSpec, decisions: list[Decision], branches: Sequence[Choice] = ()
+) -> tuple[Segment, ...]:
+    branch_of = {name: branch for branch in branches for name in branch.steps}
     successors: dict[str, list[str]] = {step.name: [] for step in flow.steps}
     for step in flow.steps:
         for name in step.predecessors:
@@ -47,7 +51,12 @@ def merge_steps(flow: FlowSpec, decisions: list[Decision]) -> tuple[Segment, ...
     for unit in reversed(_units(flow).values()):
         step = unit[0]
         alone = step.options.keep or isinstance(step.operation, Task)
-        kind = (step.options, conditions[step.name], step.name if alone else "")
+        kind = (
+            step.options,
+            conditions[step.name],
+            step.name if alone else "",
+            branch_of.get(step.name),
+        )
         waiting = [group_of[n] for s in unit for n in successors[s.name] if n in group_of]
         fits = (
             group
@@ -63,6 +72,9 @@ def merge_steps(flow: FlowSpec, decisions: list[Decision]) -> tuple[Segment, ...
         group_of.update((member.name, group) for member in unit)
     segments = _segments(flow, [group.steps for group in groups])
     for segment in segments:
+        if branch := branch_of.get(segment.steps[0]):
+            reason = f"runs in a task of its own, beside others: {branch.reason}"
+            decisions.append(Decision("split_branches", "split", segment.task_id, reason))
         if len(segment.steps) > 1:
             reason = (
                 f"{len(segment.steps)} steps run in this one task, with no hand-off between tasks"
@@ -108,6 +120,8 @@ def _split(step: Step, group: _Group, other: _Group) -> Decision:
         cause = "their Airflow settings differ"
     elif group.kind[1] != other.kind[1]:
         cause = "one may be skipped without the other"
+    elif group.kind[3] != other.kind[3]:
+        cause = "branches run side by side"
     else:
         cause = "another task must run between them"
     reason = f"is not in one task with '{neighbour.name}': {cause}"

@@ -1,31 +1,84 @@
 """Orders chains of pure foreign tasks, by the same search as any other steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from airflow_flowopt.costs.statistics import Beliefs
 from airflow_flowopt.model.flow import FlowSpec, Step, in_running_order
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision
 from airflow_flowopt.optimizer.sequencing import Job, best_order, price
+from airflow_flowopt.optimizer.shaping.layout import Choice
 
 
-def order_tasks(flow: FlowSpec, decisions: list[Decision]) -> FlowSpec:
+def order_tasks(
+    flow: FlowSpec, decisions: list[Decision], chosen: Sequence[Choice] = ()
+) -> FlowSpec:
+    """Each chain takes the order that was chosen for it, or else the best by its hints."""
     for step in flow.steps:
         if isinstance(step.operation, Task) and (obstacle := _obstacle(step)):
             decisions.append(Decision("order_tasks", "refused", step.name, obstacle))
     for names in list(_chains(flow)):
-        chain = [flow.by_name[name] for name in names]
-        jobs = [_job(step, chain[:index]) for index, step in enumerate(chain)]
-        order = best_order(jobs)
-        if order == sorted(order):
+        jobs = _jobs(flow, names)
+        choice = next((c for c in chosen if _is_valid(c.steps, names, jobs)), None)
+        choice = choice or _best(names, jobs, "a row")
+        if list(choice.steps) == names:
             continue
-        costs = f"from {price(jobs, sorted(order)):.4g} to {price(jobs, order):.4g} seconds a row"
-        for place, index in enumerate(order):
-            if passed := [repr(names[other]) for other in order[place:] if other < index]:
-                reason = f"runs ahead of {', '.join(passed)}, which takes the chain {costs}"
-                decisions.append(Decision("order_tasks", "moved", names[index], reason))
-        flow = _rechained(flow, chain, [chain[index] for index in order])
+        for place, name in enumerate(choice.steps):
+            if passed := [repr(n) for n in choice.steps[place:] if n in names[: names.index(name)]]:
+                reason = f"runs ahead of {', '.join(passed)}, which {choice.reason}"
+                decisions.append(Decision("order_tasks", "moved", name, reason))
+        written, ordered = ([flow.by_name[n] for n in order] for order in (names, choice.steps))
+        flow = _rechained(flow, written, ordered)
     return flow
+
+
+def measured_orders(written: FlowSpec, running: FlowSpec, models: Beliefs) -> tuple[Choice, ...]:
+    """For each chain, the best order by the times that its tasks take in the running order."""
+    shares, found = shares_of_rows(running), []
+    place = {step.name: index for index, step in enumerate(running.steps)}
+    for names in _chains(written):
+        measured = [models.get(written.definitions[name]) for name in names]
+        jobs = [
+            replace(job, cost=model.startup / shares[name])
+            for name, job, model in zip(names, _jobs(written, names), measured, strict=True)
+            if model and shares.get(name)
+        ]
+        if len(jobs) == len(names):
+            found.append(_best(names, jobs, "as measured"))
+        else:
+            order = tuple(sorted(names, key=lambda name: place.get(name, 0)))
+            found.append(Choice(order, "stays until all of the chain is measured"))
+    return tuple(found)
+
+
+def shares_of_rows(flow: FlowSpec) -> Mapping[str, float]:
+    """For each task of a chain, the share of the chain's rows that reaches it, by the hints."""
+    found = {}
+    for names in _chains(flow):
+        share = 1.0
+        for name, job in zip(names, _jobs(flow, names), strict=True):
+            found[name], share = share, share * job.selectivity
+    return found
+
+
+def _best(names: list[str], jobs: Sequence[Job], basis: str) -> Choice:
+    order = best_order(jobs)
+    costs = f"from {price(jobs, sorted(order)):.4g} to {price(jobs, order):.4g} seconds {basis}"
+    return Choice(tuple(names[index] for index in order), f"takes the chain {costs}")
+
+
+def _is_valid(order: Sequence[str], names: list[str], jobs: Sequence[Job]) -> bool:
+    return sorted(order) == sorted(names) and all(
+        order.index(names[first]) < order.index(name)
+        for name, job in zip(names, jobs, strict=True)
+        for first in job.after
+    )
+
+
+def _jobs(flow: FlowSpec, names: list[str]) -> list[Job]:
+    chain = [flow.by_name[name] for name in names]
+    return [_job(step, chain[:index]) for index, step in enumerate(chain)]
 
 
 def _obstacle(step: Step) -> str | None:

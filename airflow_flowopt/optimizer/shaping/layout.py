@@ -1,0 +1,19 @@
+"""The part of a shape that depends on what steps cost, which is what a lock file pins."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Choice:
+    steps: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Wishes only: a shape takes those that keep the promises, whoever wrote them."""
+
+    orders: tuple[Choice, ...] = ()
+    """Chains of foreign tasks, each in running order."""
+    branches: tuple[Choice, ...] = ()
+    """Steps that share a task with each other, and with no others."""

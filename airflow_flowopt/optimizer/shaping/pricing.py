@@ -1,0 +1,46 @@
+"""How long a shape would take, with no look at data or at this machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.costs.objectives import estimate
+from airflow_flowopt.costs.statistics import Knowledge
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.plan import NodeEstimate, Shape
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.planning import prepared, rewritten
+
+# A shape must not depend on the machine that parses it, so every worker is taken to have these.
+_CORES, _ENDLESS_CORES = 2, 10**9
+_CLEAR_GAIN = 0.1
+
+
+@dataclass(frozen=True)
+class Price:
+    seconds: float
+    graph: Graph
+    nodes: Mapping[str, NodeEstimate]
+    serial: Mapping[str, float]
+    """For each function's node that more cores would not speed up, its elapsed seconds."""
+
+    def clearly_beats(self, other: "Price", least_seconds: float) -> bool:
+        return other.seconds - self.seconds >= max(other.seconds * _CLEAR_GAIN, least_seconds)
+
+
+def price_of(shape: Shape, known: Knowledge) -> Price:
+    """Tasks overlap only in work that leaves cores idle. The rest adds up, wherever it runs."""
+    catalog = Catalog()
+    catalog.knowledge = known
+    written, context = prepared(shape, catalog, _CORES)
+    graph = rewritten(written, context)[1]
+    model = CostModel(written, _ENDLESS_CORES, known.models)
+    found = estimate(shape, graph, model, known)
+    spread, serial = 0.0, {}
+    for node in graph:
+        own, parallelism = found.nodes[node.name], model.parallelism(node)
+        if parallelism == _ENDLESS_CORES:
+            spread += own.seconds
+        elif node.function:
+            serial[node.name] = own.startup + own.seconds / parallelism
+    return Price(found.seconds + spread / _CORES, graph, found.nodes, serial)
