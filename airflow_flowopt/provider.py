@@ -22,6 +22,15 @@ def get_provider_info() -> dict[str, Any]:
         "operators": [
             {"integration-name": "flowopt", "python-modules": ["airflow_flowopt.operators.segment"]}
         ],
+        "sensors": [
+            {
+                "integration-name": "flowopt",
+                "python-modules": ["airflow_flowopt.sensors.statistics"],
+            }
+        ],
+        "triggers": [
+            {"integration-name": "flowopt", "python-modules": ["airflow_flowopt.sensors.triggers"]}
+        ],
         "config": {
             "flowopt": {
                 "description": "Settings of the flow optimizer.",

@@ -26,7 +26,7 @@ def main() -> None:
 
         seconds = []
         for label, dag_id in (("As written", "complaints_as_written"), ("Optimized", "complaints")):
-            tasks = len(airflow.tasks(dag_id))
+            tasks = len(airflow.tasks(dag_id).keys() - {"flowopt_statistics"})
             print(f"{label + ':':<12}{tasks} task{'s' if tasks > 1 else ' '} ", end="", flush=True)
             seconds.append(race.time(airflow, dag_id))
             print(f"{seconds[-1]:6.1f} s from trigger to finish")

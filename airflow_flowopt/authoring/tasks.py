@@ -1,25 +1,36 @@
 """Builds Airflow's tasks from a flow's shape, in the DAG or task group that is open."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
+
+from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.serialization import document
+from airflow_flowopt.operators.check_in import check_in_hook
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
 
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
-    shape = program.shape
+    shape, group = program.shape, TaskGroupContext.get_current()
+    assert group
+    # The fixed id must not clash with another flow's in a group that gives no prefix.
+    is_bare = group.group_id and not group.prefix_group_id
+    sensor_id = f"{group.group_id}.{SENSOR_ID}" if is_bare else SENSOR_ID
+    task_ids = {segment.task_id: group.child_id(segment.task_id) for segment in shape.segments}
+    place = group.group_id or flow.id
+    in_dag = FlowInDag(shape.flow.id, shape.fingerprint, place, task_ids, group.child_id(sensor_id))
     tasks: dict[str, Any] = {}
-    task_ids: dict[str, str] = {}
     by_step: dict[str, Any] = {}
     for segment in shape.segments:
         options = {
@@ -29,28 +40,52 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         step = shape.flow.by_name[segment.steps[0]]
         if isinstance(step.operation, Task):
             recipe = flow.recipes[step.operation.key]
-            if step.when:
-                options["pre_execute"] = condition_hook(step, recipe.arguments.get("pre_execute"))
             try:
                 task = recipe.build(options, lambda draft: by_step[names[draft]].output)
             except (TypeError, ValueError, RuntimeError) as error:
                 raise step.error(error) from error
+            hook = task._pre_execute_hook  # The author's, which may come from `default_args`.
+            hook = condition_hook(step, hook) if step.when else hook
+            task._pre_execute_hook = check_in_hook(in_dag, hook)
         else:
             if segment.follows:
                 options["trigger_rule"] = "none_failed"
             task = SegmentOperator(
                 program=program,
                 segment=segment,
-                task_ids=task_ids,
+                flow=in_dag,
                 do_xcom_push=True,
                 multiple_outputs=False,
                 doc_md="Steps: " + ", ".join(f"`{name}`" for name in segment.steps),
                 **options,
             )
-        tasks[segment.task_id], task_ids[segment.task_id] = task, task.task_id
-        by_step[step.name] = task
+        tasks[segment.task_id] = by_step[step.name] = task
+        task_ids[segment.task_id] = task.task_id  # Airflow may have added a suffix.
         task.set_upstream([tasks[name] for name in segment.needs + segment.follows])
     # Kept in the serialized DAG, so that the plan can be shown without importing the flow's file.
     embedded = {"flow": document(written), "plan": document(plan(shape))}
     first = next(task for task in tasks.values())
     first.doc_json = json.dumps(embedded, separators=(",", ":"))
+    sensor = StatisticsSensor(
+        task_id=sensor_id,
+        written=written,
+        shape=shape,
+        flow=in_dag,
+        **_shared_queue(tasks.values()),
+    )
+    sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
+
+
+def _shared_queue(tasks: Iterable[Any]) -> dict[str, str]:
+    """If all of a flow runs on one queue, no other need have a worker, or see the store."""
+    queues = {task.queue for task in tasks}
+    return {"queue": queues.pop()} if len(queues) == 1 else {}
+
+
+def _followable(tasks: Sequence[Any]) -> Iterator[Any]:
+    """A branch would skip the sensor, and a setup would take it for its teardown."""
+    for task in tasks:
+        if task.is_setup or hasattr(task, "do_branch"):
+            yield from _followable(task.upstream_list)
+        else:
+            yield task

@@ -24,14 +24,14 @@ from airflow.sdk.exceptions import (
 )
 from airflow.sdk.execution_time import context as task_context
 
-from airflow_flowopt.costs.statistics import RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.gathering import Ending, gathered, keep
 from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
 from airflow_flowopt.operators.segment import SegmentOperator
-from airflow_flowopt.runtime.history import History, foreign_record
+from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt, begin, scratch_folder
@@ -72,7 +72,8 @@ class LocalRun:
         self._log, self._progress = log, progress
         self._xcoms: dict[str, dict[str, Any]] = {}
         self._now = datetime.now(UTC)
-        self._foreign_records: list[TaskRecord] = []
+        self._endings: dict[str, Ending] = {}
+        self._foreign_seconds: dict[str, float] = {}
 
     def host(self, task: Any = None) -> AirflowHost:
         return AirflowHost(self._dag, self._context(task), self._log, self._progress)
@@ -94,9 +95,7 @@ class LocalRun:
         with scratch_folder() as scratch:
             self._now = datetime.fromisoformat(begin(self._program, attempt, scratch).now)
         try:
-            for segment in shape.segments:
-                if segment.task_id not in self.states:
-                    self.states[segment.task_id] = self._run_task(segment, attempt)
+            self._run_tasks(attempt)
         except BaseException:
             self._learn(folder)
             if all(name.startswith("shape-") for name in folder.names()):
@@ -112,28 +111,24 @@ class LocalRun:
 
     def _learn(self, folder: Store) -> None:
         """What the statistics sensor does under a scheduler."""
-        history = self.history()
+        history, shape = self.history(), self._program.shape
         try:
-            if records := [*history.gather(folder), *self._foreign_records]:
-                outside = (
-                    time.perf_counter() - self._request.started - sum(r.seconds for r in records)
-                )
-                tasks = (
-                    TaskFacts(
-                        r.task_id,
-                        "failed" if r.failed else "success",
-                        1,
-                        int(r.failed),
-                        outside / len(records),
-                    )
-                    for r in records
-                )
-                with scratch_folder() as scratch:
-                    history.add(
-                        RunRecord(self._request.run_id, tuple(records), tuple(tasks)), scratch
-                    )
+            run = gathered(history, folder, self._request.run_id, shape, self._endings)
+            if run.records:
+                keep(history, run)
         except FlowError as error:
             self._log(f"Statistics were not kept. {error}")
+
+    def _run_tasks(self, attempt: Attempt) -> None:
+        ready = self._request.started
+        for segment in self._program.shape.segments:
+            if (task_id := segment.task_id) in self.states:
+                continue
+            self._endings[task_id] = Ending("failed", 1)  # Until it has ended otherwise.
+            self.states[task_id] = state = self._run_task(segment, attempt)
+            end = time.perf_counter()
+            working = self._foreign_seconds.get(task_id)
+            self._endings[task_id], ready = Ending(state, 1, end - ready, working), end
 
     def _run_task(self, segment: Segment, attempt: Attempt) -> str:
         task = self._dag.get_task(segment.task_id).prepare_for_execution()
@@ -186,8 +181,7 @@ class LocalRun:
         context["ti"].xcom_push(_RETURN_VALUE, result)
         if task.multiple_outputs and isinstance(result, dict):
             self._xcoms[task.task_id].update(result)
-        seconds = time.perf_counter() - started
-        self._foreign_records.append(foreign_record(self._program.shape, segment, seconds))
+        self._foreign_seconds[segment.task_id] = seconds = time.perf_counter() - started
         self._log(f"{step.name}: done, {seconds:.2f} s")
         # A task whose XComs JSON cannot hold runs again when the run is repeated.
         with suppress(TypeError), scratch_folder() as scratch:

@@ -16,6 +16,8 @@ from airflow_flowopt.model.operations import Task, Write
 from airflow_flowopt.model.paths import absolute
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.check_in import check_in
+from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
 from airflow_flowopt.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -32,23 +34,25 @@ class SegmentOperator(BaseOperator):
 
     :param program: the flow's shape and functions.
     :param segment: the steps that this task runs.
-    :param task_ids: the full Airflow id of each of the shape's tasks.
+    :param flow: the flow's place in the DAG.
     """
 
     ui_color = "#d7ecf7"
-    shallow_copy_attrs = ("program", "segment", "task_ids")
+    shallow_copy_attrs = ("program", "segment", "flow")
 
     def __init__(
-        self, *, program: Program, segment: Segment, task_ids: Mapping[str, str], **kwargs: Any
+        self, *, program: Program, segment: Segment, flow: FlowInDag, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.program, self.segment, self.task_ids = program, segment, task_ids
+        self.program, self.segment, self.flow = program, segment, flow
         self._progress_logged = 0.0
 
     def execute(self, context: Context) -> str | None:
+        check_in(self.flow, context)
+
         from airflow_flowopt.operators.host import AirflowHost
         from airflow_flowopt.runtime.segment import Attempt, tidy
-        from airflow_flowopt.runtime.store import Store, folder_name
+        from airflow_flowopt.runtime.store import folder_name
 
         ti: Any = context["ti"]
         run: Any = context["dag_run"]
@@ -56,28 +60,21 @@ class SegmentOperator(BaseOperator):
         host = AirflowHost(self.dag, context, self._log_line, self._log_progress)
         try:
             self._refuse_writes_into(getattr(ti, "bundle_instance", None), host)
-            flow_folder = folder_name(f"{self.dag_id}.{self.program.shape.flow.id}")
-            run_folder = folder_name(f"{run.run_id}.{ti.map_index}")
-            # The start tells a run from an earlier one of its id that was deleted.
-            started = run.start_date or run.run_after
             attempt = Attempt(
-                Store(host.location(settings.store_url())) / flow_folder / run_folder,
-                run_clearing=digest(started.isoformat(), run.clear_number),
-                task_clearing=digest(started.isoformat(), ti.max_tries),
-                now=started,
+                self.flow.run_folder(context, host),
+                run_clearing=clearing_of(run),
+                task_clearing=digest(start_of(run).isoformat(), ti.max_tries),
+                now=start_of(run),
                 limits=settings.limits(),
             )
-            is_alone = len(self.program.shape.segments) == 1
             try:
                 receipt = self.run_steps(context, attempt, host)
             except AirflowSkipException:
-                attempt.run.remove("" if is_alone else folder_name(self.segment.task_id))
+                attempt.run.remove(folder_name(self.segment.task_id))
                 raise
-            if is_alone:
-                attempt.run.remove()
-                return None
             tidy(self.segment, attempt)
-            return receipt
+            # The sensor is about to remove the receipt of a lone task, which nothing reads.
+            return receipt if len(self.flow.task_ids) > 1 else None
         except FlowError as error:
             self.log.error("%s", error)
             raise AirflowException(str(error)) from None
@@ -103,13 +100,13 @@ class SegmentOperator(BaseOperator):
         ti, shape = context["ti"], self.program.shape
         ours = {s.task_id for s in shape.segments if not shape.is_foreign(s)}
         receipts = {
-            name: ti.xcom_pull(task_ids=self.task_ids[name], map_indexes=ti.map_index)
+            name: ti.xcom_pull(task_ids=self.flow.task_ids[name], map_indexes=ti.map_index)
             for name in self.segment.needs
             if name in ours
         }
         # The usual trigger rule has already seen to the states of foreign tasks.
         unsure = [
-            self.task_ids[name]
+            self.flow.task_ids[name]
             for name in self.segment.needs
             if not receipts.get(name, self.trigger_rule == "all_success")
         ]
@@ -119,7 +116,7 @@ class SegmentOperator(BaseOperator):
             if any(states.get(task_id) == "skipped" for task_id in unsure):
                 raise AirflowSkipException("A task that this one depends on was skipped.")
             for name in self.segment.needs:
-                task_id = self.task_ids[name]
+                task_id = self.flow.task_ids[name]
                 if task_id in unsure and (name in ours or states.get(task_id) != "success"):
                     raise FlowError(f"The task '{task_id}' has not done its work. Clear it.")
         return list(receipts.values())

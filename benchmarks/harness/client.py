@@ -6,7 +6,7 @@ import json
 import sqlite3
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -27,6 +27,8 @@ class Airflow:
     home: Path
     check_components: Callable[[], None]
     """Raises if a component has died, so that no wait outlasts it."""
+    running: Callable[..., AbstractContextManager[None]]
+    """Runs one more `airflow` command, such as the triggerer, for the length of a block."""
 
     def is_healthy(self) -> bool:
         try:
@@ -45,6 +47,9 @@ class Airflow:
 
     def post(self, path: str, body: Mapping[str, object]) -> Any:
         return self._request("POST", path, body)
+
+    def patch(self, path: str, body: Mapping[str, object]) -> Any:
+        return self._request("PATCH", path, body)
 
     def _request(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
         self.check_components()
@@ -82,6 +87,23 @@ class Airflow:
             query = "select data from serialized_dag where dag_id = ? order by created_at desc"
             return str(database.execute(query, [dag_id]).fetchone()[0])
 
+    def version(self, dag_id: str) -> int:
+        return int(self.get(f"/dags/{dag_id}/details")["latest_dag_version"]["version_number"])
+
+    def parse_again(self, dag_id: str) -> None:
+        """Has the DAG's file parsed, as after a deploy, and returns once it has been."""
+        path = f"/dags/{dag_id}"
+        before = self.get(path)
+        self._request("PUT", f"/parseDagFile/{before['file_token']}")
+        wait_until(
+            lambda: self.get(path)["last_parsed_time"] != before["last_parsed_time"],
+            f"{dag_id} to be parsed again",
+        )
+
+    def runs(self, dag_id: str) -> list[Run]:
+        found = self.get(f"/dags/{dag_id}/dagRuns")["dag_runs"]
+        return [Run(self, dag_id, run["dag_run_id"]) for run in found]
+
     def trigger(
         self, dag_id: str, conf: Mapping[str, object] | None = None, *, date: str | None = None
     ) -> Run:
@@ -118,6 +140,10 @@ class Run:
         state = wait_until(final_state, f"{self.dag_id} to end", timeout=timeout, interval=1)
         if state != expected:
             raise AirflowError(f"{self.dag_id} ended as {state}: {self.states()}\n{self.log()}")
+        return self
+
+    def wait_for_task(self, task_id: str, state: str) -> Run:
+        wait_until(lambda: self.states().get(task_id) == state, f"{task_id} to be {state}")
         return self
 
     def seconds(self) -> float:

@@ -54,7 +54,19 @@ def running_airflow(
 
         migration = stack.enter_context(_Component(("db", "migrate"), home, variables))
         migration.finish()
-        components = [stack.enter_context(_Component(c, home, variables)) for c in COMPONENTS]
+        components: list[_Component] = []
+
+        @contextmanager
+        def running(*command: str) -> Iterator[None]:
+            with _Component(command, home, variables) as component:
+                components.append(component)
+                try:
+                    yield
+                finally:
+                    components.remove(component)
+
+        for command in COMPONENTS:
+            stack.enter_context(running(*command))
 
         def check_components() -> None:
             for component in components:
@@ -63,7 +75,7 @@ def running_airflow(
         http = stack.enter_context(
             httpx.Client(base_url=f"http://{LOOPBACK}:{port}", timeout=60, trust_env=False)
         )
-        airflow = Airflow(http, home, check_components)
+        airflow = Airflow(http, home, check_components, running)
         wait_until(airflow.is_healthy, "Airflow to start")
         airflow.log_in(USER, password)
         yield airflow

@@ -70,7 +70,8 @@ def survey_tasks(*extra):
 def chain_of(dag):
     tasks = dag.topological_sort()
     assert all(t.upstream_task_ids == {u.task_id} for u, t in pairwise(tasks))
-    return [task.task_id for task in tasks]
+    assert tasks[-1].task_id == "flowopt_statistics"
+    return [task.task_id for task in tasks[:-1]]
 
 
 def test_annotated_tasks_are_ordered_and_removed_like_any_step():
@@ -102,8 +103,9 @@ def test_a_flow_is_one_task_unless_it_is_to_run_as_written(monkeypatch):
         "lookup",
         "join_id",
         "write_report",
+        "flowopt_statistics",
     ]
-    assert survey_flow().to_dag().task_ids == ["write_report"]
+    assert survey_flow().to_dag().task_ids == ["write_report", "flowopt_statistics"]
     assert survey_flow(optimize=False).to_dag().task_ids == written
     assert survey_flow(disabled_rules=["merge_steps"]).to_dag().task_ids == written
     monkeypatch.setenv("AIRFLOW__FLOWOPT__OPTIMIZE", "False")
@@ -160,7 +162,7 @@ def test_json_of_another_format_is_refused():
 def test_a_token_in_a_url_reaches_no_plan():
     flow = Flow("secret")
     flow.read("https://me:hunter22@example.org/a.csv?token=opensesame").write("out.csv")
-    (task,) = flow.to_dag().tasks
+    task = flow.to_dag().get_task("write_out")
     assert "example.org" in task.doc_json
     assert not any(secret in task.doc_json + task.doc_md for secret in ("hunter22", "opensesame"))
 

@@ -1,15 +1,33 @@
 """One real Airflow for the whole test run, with the examples and the DAGs in dags/."""
 
+import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import pytest
+from upath import UPath
 
+from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.store import Store
 from benchmarks.harness.client import Airflow, Run
 from benchmarks.harness.dag_files import EXAMPLES, as_written_twin, files_in
 from benchmarks.harness.server import running_airflow
 
-TEST_DAGS = Path(__file__).parent / "dags"
+HERE = Path(__file__).parent
+BUNDLES = {
+    "dags-folder": "airflow.dag_processing.bundles.local.LocalDagBundle",
+    "released": "airflow_local_settings.ReleasedBundle",
+}
+SETTINGS = {
+    # Tests wait for many short hops, and time none of them.
+    "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.25",
+    # For runs that assets trigger. A policy in config/ keeps the clock from starting any.
+    "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "True",
+    "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(
+        [{"name": name, "classpath": path, "kwargs": {}} for name, path in BUNDLES.items()]
+    ),
+}
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -19,20 +37,32 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture(scope="session")
 def airflow() -> Iterator[Airflow]:
-    dag_files = files_in(EXAMPLES) | files_in(TEST_DAGS)
+    dag_files = files_in(EXAMPLES) | files_in(HERE / "dags")
     dag_files |= as_written_twin(EXAMPLES / "complaints.py")
-    # Tests wait for many short hops, and time none of them.
-    eager = {"AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.25"}
-    with running_airflow(dag_files, eager) as server:
+    for folder in ("config", "released"):
+        dag_files |= {f"../{folder}/{name}": text for name, text in files_in(HERE / folder).items()}
+    with running_airflow(dag_files, SETTINGS) as server:
         yield server
 
 
-@pytest.fixture
-def start(airflow: Airflow, tmp_path: Path) -> Callable[..., Run]:
-    """Triggers a DAG whose `folder` is `tmp_path`, which holds numbers.csv: n from 1 to 5."""
-    (tmp_path / "numbers.csv").write_text("n\n1\n2\n3\n4\n5\n")
+@pytest.fixture(scope="session")
+def start_in(airflow: Airflow) -> Callable[..., Run]:
+    """Triggers a DAG with a `folder`, whose numbers.csv holds n from 1 to 5 unless it exists."""
 
-    def trigger(dag_id: str, *, date: str | None = None, **params: object) -> Run:
-        return airflow.trigger(dag_id, {"folder": str(tmp_path), **params}, date=date)
+    def trigger(folder: Path, dag_id: str, *, date: str | None = None, **params: object) -> Run:
+        if not (numbers := folder / "numbers.csv").exists():
+            folder.mkdir(exist_ok=True)
+            numbers.write_text("n\n1\n2\n3\n4\n5\n")
+        return airflow.trigger(dag_id, {"folder": str(folder), **params}, date=date)
 
     return trigger
+
+
+@pytest.fixture
+def start(start_in: Callable[..., Run], tmp_path: Path) -> Callable[..., Run]:
+    return partial(start_in, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def history(airflow: Airflow) -> Callable[[str], History]:
+    return lambda flow_id: History(Store(UPath(airflow.home / "flowopt")), flow_id, print)

@@ -2,7 +2,7 @@ def test_operators_run_before_and_after_the_steps_they_are_ordered_with(start, t
     run = start("with_operators").wait()
 
     assert (tmp_path / "announced").read_text() == "n,70,80\n"
-    assert len(run.states()) == 3
+    assert len(run.states()) == 4
     assert run.task_instances()["export"]["operator"] == "BashOperator"
     assert run.states()["announce"] == "success"
 
@@ -14,4 +14,7 @@ def test_a_flow_runs_as_a_task_group_of_an_existing_dag(airflow, start, tmp_path
     tasks = airflow.tasks("with_task_group")
     (merged,) = tasks["export"]["downstream_task_ids"]
     assert merged.startswith("tenfold.")
-    assert tasks[merged]["downstream_task_ids"] == ["announce"]
+    assert sorted(tasks[merged]["downstream_task_ids"]) == [
+        "announce",
+        "tenfold.flowopt_statistics",
+    ]

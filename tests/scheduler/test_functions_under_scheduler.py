@@ -36,7 +36,7 @@ def test_a_retry_does_not_repeat_a_completed_unannotated_function_but_a_clear_do
 
     run = start("retried").wait()
 
-    assert list(run.tries().values()) == [2]
+    assert run.tries() == {"write_out": 2, "flowopt_statistics": 1}
     assert invoices.read_text().split() == ["1", "2", "3", "4", "5"]
     assert output.read_text().split() == ["n,invoice", "1,1", "2,2", "3,3", "4,4", "5,5"]
 

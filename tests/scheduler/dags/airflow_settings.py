@@ -1,6 +1,6 @@
 """A flow that sets everything that must reach Airflow."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from scratch_folder import NUMBERS, OUTPUT, PARAMS, note
@@ -24,6 +24,7 @@ def square(n: int) -> int:
 flow = Flow(
     "settings",
     schedule="0 6 * * *",
+    start_date=datetime(2100, 1, 1, tzinfo=UTC),
     tags=["finance", "daily"],
     params={**PARAMS, "least": 2, "most": 5},
     default_args={"owner": "analytics", "retries": 1, "on_success_callback": note_task},

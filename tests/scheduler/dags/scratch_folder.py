@@ -1,10 +1,20 @@
 """The folder through which a test and its flows talk."""
 
+import time
 from pathlib import Path
 
 PARAMS = {"folder": ""}
 NUMBERS = "{{ params.folder }}/numbers.csv"
 OUTPUT = "{{ params.folder }}/out.csv"
+
+
+def wait_for(folder: str, name: str) -> None:
+    """Holds a task until the test makes the file `name`."""
+    deadline = time.monotonic() + 300
+    while not Path(folder, name).exists():
+        if time.monotonic() > deadline:
+            raise TimeoutError(name)
+        time.sleep(0.2)
 
 
 def note(folder: str, name: str, line: object) -> int:

@@ -1,0 +1,45 @@
+"""What all of a flow's Airflow tasks know about each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.operators import settings
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.host import Host
+    from airflow_flowopt.runtime.store import Store
+
+
+@dataclass(frozen=True)
+class FlowInDag:
+    flow_id: str
+    shape: str
+    """Its fingerprint."""
+    name: str
+    """Unique in the DAG, which may hold a flow twice: its task group's id, or else its own."""
+    task_ids: Mapping[str, str]
+    """The full Airflow id of each of the shape's tasks."""
+    sensor_id: str
+
+    def run_folder(self, context: Mapping[str, Any], host: Host) -> Store:
+        from airflow_flowopt.runtime.store import Store, folder_name
+
+        ti = context["ti"]
+        flows = Store(host.location(settings.store_url())) / folder_name(f"{ti.dag_id}.{self.name}")
+        return flows / folder_name(f"{ti.run_id}.{ti.map_index}")
+
+
+def start_of(run: Any) -> datetime:
+    """It tells a run from an earlier one of its id that was deleted."""
+    started: datetime = run.start_date or run.run_after
+    return started
+
+
+def clearing_of(run: Any) -> str:
+    """Changes whenever any task of the run is cleared."""
+    return digest(start_of(run).isoformat(), run.clear_number)

@@ -1,0 +1,1 @@
+"""The task that ends each run of a flow, and its trigger."""

@@ -1,0 +1,55 @@
+"""Works out from Airflow's own times what each task, and the sensor, added to a run."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_flowopt.operators.check_in import EndedTask
+from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
+from airflow_flowopt.operators.gathering import Ending
+
+
+class Timeline:
+    def __init__(self, flow: FlowInDag, ended: Mapping[str, EndedTask], context: Any) -> None:
+        self._flow, self._ended, self._context = flow, ended, context
+        clearing = clearing_of(context["dag_run"])
+        # What ran before a clear says nothing of the time since.
+        self._check_ins = {
+            task_id: task.check_in
+            for task_id, task in ended.items()
+            if task.check_in and task.check_in.clearing == clearing
+        }
+        self._ends = {
+            task_id: check_in.started + duration
+            for task_id, check_in in self._check_ins.items()
+            if (duration := ended[task_id].duration) is not None
+        }
+
+    def endings(self) -> dict[str, Ending]:
+        ours = self._flow.task_ids.items()
+        return {name: self._ending(task_id) for name, task_id in ours if task_id in self._ended}
+
+    def closing_overhead(self) -> float:
+        """From the last task's end to the run's, which is still to come."""
+        if not self._ends:
+            return 0.0
+        last = max(self._ends.values())
+        # The scheduler will take about as long to notice this task's end as it took for theirs.
+        noticing: float = self._context["ti"].start_date.timestamp() - last
+        return max(time.time() - last, 0.0) + max(noticing, 0.0)
+
+    def _ending(self, task_id: str) -> Ending:
+        state = self._ended[task_id].state
+        if (end := self._ends.get(task_id)) is None:
+            return Ending(state)
+        check_in, ready = self._check_ins[task_id], self._ready(task_id)
+        span = None if ready is None else end - ready
+        return Ending(state, check_in.attempts, span, max(end - check_in.entered, 0.0))
+
+    def _ready(self, task_id: str) -> float | None:
+        """Unknown if it waited for anything but this flow's tasks."""
+        task = self._context["dag"].get_task(task_id)
+        if task.depends_on_past or not task.upstream_task_ids <= self._ends.keys():
+            return None
+        began = start_of(self._context["dag_run"]).timestamp()
+        return max((self._ends[before] for before in task.upstream_task_ids), default=began)

@@ -1,0 +1,41 @@
+"""Flows that a test deploys anew, in another shape, while a task waits for the pool `closed`."""
+
+from airflow.sdk import task
+from scratch_folder import NUMBERS, OUTPUT, PARAMS, note
+
+from airflow_flowopt import Flow, param, udf
+
+IS_DEPLOYED = False
+WAITING = {} if IS_DEPLOYED else {"pool": "closed"}
+
+# The waiting write is merged into the task `write_copy`, which has finished.
+undone = Flow("merged_into_finished", params=PARAMS)
+numbers = undone.read(NUMBERS)
+numbers.write(OUTPUT).options(**WAITING)
+numbers.write("{{ params.folder }}/copy.csv")
+undone_dag = undone.to_dag()
+
+
+@udf()
+def send_invoice(n: int, folder: str) -> int:
+    return note(folder, "invoices", n)
+
+
+# The finished effect is merged into the waiting task.
+repeated = Flow("merged_into_waiting", params=PARAMS)
+sent = repeated.read(NUMBERS).derive(invoice=send_invoice.bind(folder=param("folder")))
+sent.write(OUTPUT).options(**WAITING)
+repeated_dag = repeated.to_dag()
+
+
+@task
+def do(folder: str, what: str) -> None:
+    note(folder, "done", what)
+
+
+# Operators alone, so the store knows nothing of the run. The one that has finished is renamed.
+foreign = Flow("renamed_operator", params=PARAMS)
+folder = "{{ params.folder }}"
+paid = foreign.task(do, name="pay_once" if IS_DEPLOYED else "pay", folder=folder, what="paid")
+paid >> foreign.task(do, name="tell", folder=folder, what="told").options(**WAITING)
+foreign_dag = foreign.to_dag()

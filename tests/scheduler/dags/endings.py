@@ -1,0 +1,73 @@
+"""Flows whose runs end in ways that the statistics sensor must leave as they are."""
+
+from datetime import timedelta
+
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, task
+from scratch_folder import NUMBERS, OUTPUT, PARAMS, wait_for
+
+from airflow_flowopt import Flow, udf
+
+
+def checked(flow_id: str, **settings: object) -> Flow:
+    """Fails on the numbers 1 to 5."""
+    flow = Flow(flow_id, **settings)
+    flow.read(NUMBERS).derive(twice="n * 2").check("twice < 10").write(OUTPUT)
+    return flow
+
+
+failing_dag = checked("failing_check", params=PARAMS).to_dag()
+
+with DAG("failure_in_group", params=PARAMS):
+    checked("stopping").to_task_group() >> EmptyOperator(task_id="after")
+
+with DAG("failure_forgiven", params=PARAMS):
+    checked("forgiven").to_task_group() >> EmptyOperator(task_id="after", trigger_rule="all_done")
+
+with DAG("skip_in_group", params=PARAMS):
+    unwanted = Flow("unwanted")
+    unwanted.read(NUMBERS).when("{{ false }}").write(OUTPUT)
+    unwanted.to_task_group() >> EmptyOperator(task_id="after")
+
+hasty = Flow("failing_fast", params=PARAMS, fail_fast=True)
+hasty.task(BashOperator, name="fail", bash_command="false") >> hasty.task(EmptyOperator, name="end")
+hasty_dag = hasty.to_dag()
+
+# `end` is upstream_failed, and so the sensor starts, while `slow` still runs.
+uneven = Flow("uneven_branches", params=PARAMS)
+end = uneven.task(EmptyOperator, name="end")
+uneven.task(BashOperator, name="fail", bash_command="false") >> end
+
+
+@task
+def slow(folder: str) -> None:
+    wait_for(folder, "go_on")
+
+
+uneven.task(slow, name="slow", folder="{{ params.folder }}") >> end
+uneven_dag = uneven.to_dag()
+
+endless = Flow(
+    "endless_query", params=PARAMS, default_args={"execution_timeout": timedelta(seconds=8)}
+)
+endless.sql("SELECT max(hash(i)) AS h FROM range(10000000000000) AS t(i)").write(OUTPUT)
+endless_dag = endless.to_dag()
+
+
+@udf(pure=True, on_error="reject")
+def share(n: int) -> float:
+    return 12 / (n - 4)
+
+
+rejecting = Flow("rejecting", params=PARAMS)
+shares = rejecting.read(NUMBERS).derive(share=share)
+shares.write(OUTPUT)
+shares.rejects.write("{{ params.folder }}/rejects.csv")
+rejecting_dag = rejecting.to_dag()
+
+for name in ("nothing_left", "damaged_statistics", "unwritable_statistics", "cleared_later"):
+    flow = Flow(name, params={**PARAMS, "above": 3})
+    large = flow.read(NUMBERS).filter("n > {{ params.above }}").hint(name="large")
+    large.options(keep=name == "cleared_later").write(OUTPUT)
+    globals()[f"{name}_dag"] = flow.to_dag()

@@ -1,0 +1,52 @@
+"""One deploy changes the shapes of three flows, each with a run in flight."""
+
+import pytest
+
+FINISHED = {
+    "merged_into_finished": "write_copy",
+    "merged_into_waiting": "send_invoice",
+    "renamed_operator": "pay",
+}
+SENSOR = "flowopt_statistics"
+CHANGED = "The flow's tasks have changed since this run began"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("deploys")
+
+
+@pytest.fixture(scope="module")
+def runs(airflow, start_in, folder):
+    airflow.post("/pools", {"name": "closed", "slots": 0})
+    runs = {dag_id: start_in(folder / dag_id, dag_id) for dag_id in FINISHED}
+    for dag_id, task_id in FINISHED.items():
+        runs[dag_id].wait_for_task(task_id, "success")
+    file = airflow.home / "dags" / "deploys.py"
+    file.write_text(file.read_text().replace("IS_DEPLOYED = False", "IS_DEPLOYED = True"))
+    airflow.parse_again("renamed_operator")
+    # A task that is already scheduled stays in its old pool.
+    airflow.patch("/pools/closed?update_mask=slots", {"slots": 3})
+    return {dag_id: run.wait("failed") for dag_id, run in runs.items()}
+
+
+def test_work_merged_into_a_finished_task_fails_the_run_until_it_is_done(runs, folder):
+    run, output = runs["merged_into_finished"], folder / "merged_into_finished" / "out.csv"
+    assert run.states() == {"write_copy": "success", "write_out": "removed", SENSOR: "failed"}
+    assert f"{CHANGED}: 'write_copy' ran before the change" in run.log(SENSOR)
+
+    run.clear(SENSOR).wait("failed")
+    assert not output.exists()
+
+    run.clear().wait()
+    assert output.read_text().split() == ["n", "1", "2", "3", "4", "5"]
+
+
+def test_an_effect_merged_into_a_waiting_task_is_not_repeated(runs, folder):
+    assert CHANGED in runs["merged_into_waiting"].log("write_out")
+    assert (folder / "merged_into_waiting" / "invoices").read_text().split() == list("12345")
+
+
+def test_a_run_of_operators_alone_is_guarded_too(runs, folder):
+    assert "'pay' ran, and is no longer in the DAG" in runs["renamed_operator"].log("pay_once")
+    assert (folder / "renamed_operator" / "done").read_text().split() == ["paid"]
