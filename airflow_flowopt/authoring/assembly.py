@@ -32,10 +32,14 @@ def assemble(
     flow_id: str, drafts: Sequence[Draft], objective: Objective, base: str
 ) -> tuple[FlowSpec, Mapping[Draft, str]]:
     names = _Names()
-    chosen_first = sorted(drafts, key=lambda draft: draft.name is None)
+    chosen_first = sorted(drafts, key=lambda d: (not d.options.keep, d.name is None))
     name_of = {draft: names.claim(draft.wished_name) for draft in chosen_first}
     steps = [_step(draft, name_of, names) for draft in drafts]
-    for step in steps:
+    for draft, step in zip(drafts, steps, strict=True):
+        if step.options.keep and step.name != draft.wished_name:
+            raise step.error(
+                "Two steps with keep=True have one name. Give one its own: hint(name=)."
+            )
         try:
             check_syntax(step.operation)
         except FlowError as error:

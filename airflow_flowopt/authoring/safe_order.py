@@ -11,9 +11,8 @@ from itertools import product
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import Step, in_running_order
 from airflow_flowopt.model.paths import absolute, any_overlap
-from airflow_flowopt.model.sql import reads_files
 
-_ANY_PATH = "*"
+_ANY_PATH = "{{ any }}"
 
 
 def with_safe_order(steps: Sequence[Step], base: str) -> list[Step]:
@@ -23,11 +22,11 @@ def with_safe_order(steps: Sequence[Step], base: str) -> list[Step]:
         for name in step.operation.uses if isinstance(step.operation, op.Task) else ():
             order.add(name, step.name, needed=True)
     for first, second, _ in (conflict for conflict in conflicts if conflict[2]):
-        order.add(first, second, needed=False)
+        order.add(first, second, of_path=True)
     for check, output in _guards(steps):
-        order.add(check, output, needed=True)
+        order.add(check, output)
     for first, second, _ in conflicts:
-        order.add(first, second, needed=False)
+        order.add(first, second, of_path=True)
     return list(order.steps.values())
 
 
@@ -38,9 +37,9 @@ class _Order:
         for step in in_running_order(steps):
             self._upstream[step.name] = {step.name}.union(*map(self._upstream.get, step.needs))  # type: ignore[arg-type]
 
-    def add(self, first: str, second: str, needed: bool) -> None:
+    def add(self, first: str, second: str, *, needed: bool = False, of_path: bool = False) -> None:
         step = self.steps[second]
-        is_write = isinstance(step.operation, op.Write) and not needed
+        is_write = isinstance(step.operation, op.Write) and of_path
         # A write's own reads are listed even so: a retry must know that it has replaced them.
         if second in self._upstream[first] or first in step.after + step.follows:
             return
@@ -87,8 +86,6 @@ def _paths(operation: op.Operation) -> tuple[tuple[str, ...], tuple[str, ...]]:
             return (path,), ()
         case op.Write(path):
             return (), (path,)
-        case op.Query(sql, tables) if reads_files(sql, tables):
-            return (_ANY_PATH,), ()
         case op.Task(reads=reads, writes=writes):
             return reads or (), writes or ()
-    return (), ()
+    return (_ANY_PATH,) if op.reads_files_by_sql(operation) else (), ()

@@ -93,6 +93,11 @@ class Step:
         )
         if isinstance(execution_timeout, int | float):
             execution_timeout = timedelta(seconds=execution_timeout)
+        is_time = isinstance(execution_timeout, timedelta) and execution_timeout > timedelta()
+        self._require(is_time or execution_timeout is None, "execution_timeout= is a timedelta.")
+        names = [name for name in (pool, queue) if name is not None]
+        self._require(all(isinstance(name, str) for name in names), "pool= and queue= are names.")
+        self._require(keep in (None, True, False), f"keep= is True or False, not {keep!r}.")
         settings = _given(
             retries=retries, pool=pool, queue=queue, execution_timeout=execution_timeout, keep=keep
         )

@@ -40,7 +40,7 @@ class CostModel:
     def cost(self, node: Node) -> float:
         """Seconds for each call of a function, or else for each row."""
         measured = self._measured(node)
-        if measured.cost is None and measured.startup and not node.inputs:
+        if measured.startup and not node.inputs and not node.traits.sets_order:
             return 0.0  # It takes no rows from us, so all of its time was measured as start-up.
         return priors.cost(node) if measured.cost is None else measured.cost
 

@@ -47,9 +47,9 @@ class Step:
     operation: Operation
     inputs: tuple[str, ...] = ()
     after: tuple[str, ...] = ()
-    """Steps that must have succeeded first: those of `>>`, and the checks that guard a write."""
+    """Steps that must have succeeded first: those of `>>`."""
     follows: tuple[str, ...] = ()
-    """Steps that may touch the same path, and come first unless they are skipped."""
+    """Steps that come first unless skipped: an output's checks, and those on the same path."""
     when: tuple[str, ...] = ()
     skip_if_empty: bool = False
     hints: Hints = field(default_factory=Hints)
@@ -132,7 +132,7 @@ class FlowSpec:
         return found
 
     def awaiting(self, unfinished: Collection[str], among: Collection[str]) -> set[str]:
-        """The steps, with their dependents, for which an unfinished one may yet change the world."""
+        """The steps, with their dependents, for which an unfinished one may yet change things."""
         changing = {
             name for name in unfinished if not isinstance(self.by_name[name].operation, Check)
         }

@@ -9,6 +9,7 @@ from airflow_flowopt.model.files import ReadOptions, WriteOptions, shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import any_overlap
+from airflow_flowopt.model.sql import facts, reads_files
 
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
 Pairs = tuple[tuple[str, str], ...]
@@ -291,6 +292,13 @@ def sql_in(operation: Operation) -> tuple[str, ...]:
         case Sort(keys) | Distinct(order_by=keys):
             return keys
     return ()
+
+
+def reads_files_by_sql(operation: Operation) -> bool:
+    if isinstance(operation, Query):
+        return reads_files(operation.sql, operation.tables)
+    subqueries = (sql for sql in sql_in(operation) if facts(sql).has_subquery)
+    return any(reads_files(f"SELECT 1 ORDER BY {sql}", ()) for sql in subqueries)
 
 
 def definition(operation: Operation) -> str:

@@ -27,6 +27,10 @@ def may_overlap(first: str, second: str, base: str) -> bool:
         return f"{start}/".startswith(f"{other_start}/") or f"{other_start}/".startswith(
             f"{start}/"
         )
+    if (end is None and other_start.startswith(f"{start}/")) or (
+        other_end is None and start.startswith(f"{other_start}/")
+    ):
+        return True
     if not (start.startswith(other_start) or other_start.startswith(start)):
         return False
     end, other_end = (
@@ -35,7 +39,8 @@ def may_overlap(first: str, second: str, base: str) -> bool:
     )
     # A name with no suffix may be a folder, which holds files of any name.
     could_be_folder = any("." not in text.rpartition("/")[2] for text in (end, other_end))
-    return could_be_folder or end.endswith(other_end) or other_end.endswith(end)
+    matches_folder = f"{end}/" in second or f"{other_end}/" in first
+    return could_be_folder or matches_folder or end.endswith(other_end) or other_end.endswith(end)
 
 
 def any_overlap(first: Iterable[str], second: Iterable[str], base: str = "/") -> bool:

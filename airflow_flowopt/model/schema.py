@@ -1,6 +1,9 @@
 """Columns and their types."""
 
+import re
 from dataclasses import dataclass
+
+from airflow_flowopt.model.errors import FlowError
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,13 @@ def has_loose_equality(type_name: str) -> bool:
     return any(
         part in type_name for part in ("DOUBLE", "FLOAT", "INTERVAL", "TIME WITH", "VARIANT")
     )
+
+
+def refuse_for_python(schema: Schema) -> None:
+    """Arrow, by which rows reach a function, would silently change these."""
+    for column in schema:
+        if found := re.search(r"\b(TIME WITH TIME ZONE|BIT)\b(?!\"| [A-Z])", column.type):
+            raise FlowError(
+                f"'{column.name}' holds {found[1]} values, which cannot reach Python unchanged. "
+                "Cast it to VARCHAR first."
+            )

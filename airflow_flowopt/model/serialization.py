@@ -1,15 +1,21 @@
 """Flows and plans as versioned JSON."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from datetime import timedelta
 from typing import TypeVar
 
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
 
 FORMAT_VERSION = 1
 Model = TypeVar("Model")
+# One that SQL reads, or any that holds a password.
+_URL_IN_SQL = re.compile(
+    r"(?:(?<=[(\[]')|(?<=(?i:from) '))\w+://[^']*|\w+://[^/'\s]*:[^/'\s]*@[^'\s]*"
+)
 
 
 def to_json(model: object) -> str:
@@ -48,4 +54,6 @@ def plain(value: object) -> object:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
+    if isinstance(value, str) and "://" in value:
+        return _URL_IN_SQL.sub(lambda found: shown(found[0]), value)
     return value.total_seconds() if isinstance(value, timedelta) else value

@@ -47,7 +47,8 @@ class SqlFacts:
     reads_all: bool
     """It picks columns by pattern or position."""
     spans_rows: bool
-    """A window or subquery makes one row's value depend on others."""
+    """DuckDB evaluates it over many rows at once: a window, a subquery, or `= ANY(...)`."""
+    has_subquery: bool
     makes_rows: bool
     unrepeatable: bool
     """Evaluating it again, or on stored rows, may give something else."""
@@ -64,6 +65,7 @@ def facts(sql: str) -> SqlFacts:
     calls = {
         token.text.lower() for token, (_, after) in zip(tokens, pairs, strict=True) if after == "("
     }
+    has_subquery = "select" in words or not {("(", "from"), ("(", "values")}.isdisjoint(pairs)
     return SqlFacts(
         mentions=tuple(
             token.text.lower()
@@ -75,7 +77,8 @@ def facts(sql: str) -> SqlFacts:
             t.text.lower() for t, (_, after) in zip(tokens, pairs, strict=True) if after != "."
         ),
         reads_all="columns" in calls or "#" in words or _has_star(words),
-        spans_rows="over" in words or "select" in words or ("(", "from") in pairs,
+        spans_rows="over" in words or has_subquery or not calls.isdisjoint({"any", "all", "some"}),
+        has_subquery=has_subquery,
         makes_rows=not calls.isdisjoint(_ROW_MAKERS),
         # A collation sticks to a column inside one query, but not to a stored one.
         unrepeatable=not calls.isdisjoint(VOLATILE_FUNCTIONS)
@@ -176,6 +179,12 @@ def reads_files(query: str, tables: Sequence[str]) -> bool:
         table.name.lower() not in known and not isinstance(table.this, exp.GenerateSeries)
         for table in tree.find_all(exp.Table)
     )
+
+
+def possible_paths(sql: str) -> list[str]:
+    """The quoted texts that could name files. Takes SQL whose templates are filled."""
+    quoted = (token.text for token in _tokens(sql) if not _word(token))
+    return [text for text in quoted if "." in text or "/" in text]
 
 
 def is_one_expression(sql: str) -> bool:

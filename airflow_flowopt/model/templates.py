@@ -6,9 +6,10 @@ from collections.abc import Callable
 from airflow_flowopt.model.errors import FlowError
 
 JINJA = re.compile(r"\{\{.*?\}\}", re.DOTALL)
-_STATEMENT = re.compile(r"\{%.*?%\}", re.DOTALL)
+_STATEMENT = re.compile(r"\{%[-+]?\s*[a-z]+\b.*?%\}", re.DOTALL)
 _PIECE = re.compile(
-    r"""(?P<comment>--[^\n]*|/\*.*?\*/)
+    r"""(?P<comment>--[^\n]*|/\*(?:/\*.*?\*/|.)*?\*/)
+      | \b[iI][nN]\s*\(\s*(?P<members>\{\{(?:(?!\}\}).)*\}\})\s*\)
       | (?P<fixed>"(?:[^"]|"")*+"|\b[eE]'(?:\\.|''|[^'\\])*+'|\$(?P<tag>\w*)\$.*?\$(?P=tag)\$)
       | '(?P<quoted>(?:\{\{.*?\}\}|''|[^'])*+)'
       | (?P<bare>\{\{.*?\}\})""",
@@ -26,6 +27,9 @@ def fill(sql: str, quoted: Callable[[str], str], bare: Callable[[str], str]) -> 
     def replacement(piece: re.Match[str]) -> str:
         if piece["comment"]:
             return " "
+        if piece["members"]:
+            value = bare(piece["members"])
+            return f"IN {value}" if value.startswith("[") else f"IN ({value})"
         if piece["bare"]:
             return f" {bare(piece['bare'])} "
         if not JINJA.search(piece[0]):

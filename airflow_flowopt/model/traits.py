@@ -63,7 +63,12 @@ EFFECT = OPERATOR.refine("output", fixed="is an output", has_effect=True, sees_o
 WHOLE_TABLE = OPERATOR.refine(
     "table function", fixed="works on the whole table", sees_order=True, sets_order=True
 )
-UNION = OPERATOR.refine("union", fixed="is a union", drops_rows=False, may_raise=False)
+UNION = OPERATOR.refine(
+    "union",
+    fixed="is a union, into whose branches it could not be copied to any gain",
+    drops_rows=False,
+    may_raise=False,
+)
 
 PASSING = OPERATOR.refine(
     "passing", fixed="", passes_columns=True, keeps_order=True, adds_rows=False

@@ -40,6 +40,7 @@ class AirflowHost:
         progress: Callable[[str, int, int | None], None] = quiet,
     ) -> None:
         self._environment = dag.get_template_env(force_sandboxed=True)
+        self._environment.keep_trailing_newline = True
         self._context = dict(context)
         if "ds" not in context:
             self._context |= date_variables(context["dag_run"].run_after)

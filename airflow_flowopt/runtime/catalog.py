@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from hashlib import file_digest
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.duckdb.binding import bind
@@ -17,13 +20,15 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Node
-from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.model.paths import absolute, is_url
 from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.sql import possible_paths
 from airflow_flowopt.model.templates import fill
 from airflow_flowopt.optimizer.lowering import Catalog, Table
 from airflow_flowopt.runtime.files import fetch, find, stamp
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import HandedTable
+from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -79,19 +84,41 @@ class DataCatalog(Catalog):
     def source(self, step: Step) -> Table | None:
         if step.name not in self.here or not isinstance(read := step.operation, op.Read):
             return None
-        files = self._program.interceptor.files(step, lambda: find(self.location(read)))
-        version, known = stamp(files), self.sources.get(step.name)
-        if known is None or known.stamp != version:
-            scratch, started = self._session.scratch, time.perf_counter()
-            found = scan(self._session.connection, fetch(files, scratch), read.options, scratch)
-            known = OpenSource(
-                found, files, version, self._distinct(found), time.perf_counter() - started
-            )
-            self.sources[step.name] = known
+        known = self.sources.get(step.name)
+        try:
+            if known is None or not is_web(known.files[0]):
+                files = self._program.interceptor.files(step, lambda: find(self.location(read)))
+                if known is None or known.stamp != stamp(files):
+                    known = self.sources[step.name] = self._opened(files, read)
+        except FlowError as error:
+            # A path may have been rendered from a secret.
+            raise type(error)(self._host.redact(str(error))) from None
         return Table(known.scan.schema, known.scan.rows, distinct=known.distinct)
 
     def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
         return bind(self._session, node, types, self.fill) if node.step in self.here else None
+
+    def stamp_of_files_in(self, sql: str) -> str:
+        """Of the local files that SQL may read by itself, which no step stands for."""
+        base, files = self.text(self._program.base), []
+        for path in possible_paths(self.fill(sql)):
+            if not is_url(path := absolute(path, base)) and not os.path.isdir(path):
+                with suppress(FlowError):
+                    files += find(self._host.location(path))
+        return stamp(files)
+
+    def _opened(self, files: list[UPath], read: op.Read) -> OpenSource:
+        scratch, started = self._session.scratch, time.perf_counter()
+        # A web server need not say which version it serves, so the content stands for that.
+        version = None if is_web(files[0]) else stamp(files)
+        local = fetch(files, scratch)
+        if version is None:
+            with open(local[0], "rb") as file:
+                version = file_digest(file, "sha256").hexdigest()
+        found = scan(self._session.connection, local, read.options, scratch)
+        return OpenSource(
+            found, files, version, self._distinct(found), time.perf_counter() - started
+        )
 
     def _distinct(self, source: Scan) -> Mapping[str, float]:
         """From the first rows: new values are taken to go on coming as they did lately."""

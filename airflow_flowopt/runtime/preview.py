@@ -24,7 +24,7 @@ def previewed(
     # A file that a step waits for may be there from an earlier run, but not an XCom or the like.
     not_reads = [step.name for step in flow.steps if not isinstance(step.operation, Read)]
     with _catalog(program, limits, host) as catalog:
-        catalog.knowledge = known
+        catalog.knowledge = program.with_locked(known)
         catalog.here = here = flow.by_name.keys() - flow.awaiting(flow.by_name, not_reads)
         for step in flow.steps:
             try:

@@ -1,10 +1,11 @@
 """What a task runs, and the resources that it may use."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from airflow_flowopt.costs.statistics import Beliefs, Knowledge
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.interceptor import Interceptor
@@ -20,6 +21,11 @@ class Program:
     base: str
     """What relative paths resolve against."""
     interceptor: Interceptor = field(default_factory=Interceptor)
+    locked: Callable[[], Beliefs] = dict
+    """The lock file's measurements, which stand in where history has none."""
+
+    def with_locked(self, known: Knowledge) -> Knowledge:
+        return replace(known, models={**self.locked(), **known.models})
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,20 @@
-"""Runs one task's share of a flow: plans each stage with real schemas, then runs it."""
+"""Runs one task's share of a flow: from the receipts of earlier tasks to its own."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from airflow_flowopt.costs.statistics import StageRecord, TaskRecord
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment
-from airflow_flowopt.optimizer.planning import plan
-from airflow_flowopt.optimizer.stages import stages
-from airflow_flowopt.optimizer.tuning import signature, stage_id, tuned
 from airflow_flowopt.runtime.catalog import DataCatalog
-from airflow_flowopt.runtime.conditions import is_wanted
-from airflow_flowopt.runtime.execution.stage import Stage
-from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.stages import recorded, run_stages
 from airflow_flowopt.runtime.store import Beginning, Store, folder_name
 from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
@@ -74,8 +68,8 @@ def run_segment(
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
             )
-            with _recorded(place, scratch):
-                skipped = _run_stages(place, segment, {n for r in upstream for n in r.skipped})
+            with recorded(place, scratch):
+                skipped = run_stages(place, segment, {n for r in upstream for n in r.skipped})
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
@@ -133,72 +127,3 @@ def begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
             "done twice. Clear the whole run, or start a new one."
         )
     return beginning
-
-
-def _run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str]:
-    shape, catalog, host = place.program.shape, place.catalog, place.host
-    flow = shape.flow
-    pending = set(segment.steps)
-
-    def skip(name: str, reason: str) -> set[str]:
-        gone = flow.dependents(flow.needless_without({name, *skipped}) & pending) - skipped
-        for step in (step for step in segment.steps if step in gone):
-            host.log(f"{step}: skipped, {reason if step == name else f'with {name}'}")
-        skipped.update(gone)
-        return skipped
-
-    for step in map(flow.by_name.__getitem__, segment.steps):
-        if step.name not in skipped and not is_wanted(step, host):
-            skip(step.name, "as its when() does not hold")
-    for stage in stages(flow, segment):
-        if steps := [name for name in stage if name not in skipped]:
-            catalog.here = pending - skipped - flow.awaiting(pending, pending - set(stage))
-            _run_stage(place, stage, steps, skipped, skip)
-        pending.difference_update(stage)
-    return skipped
-
-
-def _run_stage(
-    place: Workplace,
-    stage: Sequence[str],
-    steps: Sequence[str],
-    skipped: set[str],
-    skip: Callable[[str, str], set[str]],
-) -> None:
-    shape, name, recorded = place.program.shape, stage_id(stage), place.checkpoints.tunings
-    if name in recorded:
-        beliefs = recorded[name]
-        planned = plan(shape, place.catalog, place.cores, skipped, beliefs)
-    else:
-        planned, beliefs = tuned(shape, place.catalog, place.cores, [stage], skipped)
-        place.checkpoints = replace(place.checkpoints, tunings={**recorded, name: beliefs})
-    for decision in planned.decisions:
-        if decision.step in steps and decision.change != "refused":
-            place.host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
-    before, running = place.seconds, Stage(place, planned, steps)
-    running.run(skip)
-    if shape.optimized and not running.restored and skipped.isdisjoint(stage):
-        rows = sum(node.counted or 0 for node in planned.graph if node.step in steps)
-        seconds = place.seconds - before
-        place.stages.append(
-            StageRecord(name, signature(planned, stage), beliefs, seconds, int(rows))
-        )
-
-
-@contextmanager
-def _recorded(place: Workplace, scratch: Path) -> Iterator[None]:
-    """Give a task what earlier runs have learned, and leave its own record, however it ends."""
-    history = History(place.run, place.program.shape.flow.id, place.host.log)
-    place.catalog.knowledge, failed = history.knowledge(), True
-    try:
-        yield
-        failed = False
-    finally:
-        if failed and place.checkpoints.tunings:
-            with suppress(FlowError):  # The failure that matters is the one on its way out.
-                place.record(place.checkpoints)
-        if place.checkpoints.tunings:
-            measured = tuple(place.observations), tuple(place.stages)
-            history.leave(
-                place.run, TaskRecord(place.task_id, failed, place.seconds, *measured), scratch
-            )

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from airflow_flowopt import FlowError, udf
@@ -236,3 +237,80 @@ def test_order_survives_long_lists_workers_and_repeated_inputs(here):
         "n": list(range(1, count, 2)),
         "label": [f"k{n % 20}" for n in range(1, count, 2)],
     }
+
+
+def test_columns_come_in_their_written_order_under_any_plan(here):
+    rows = here.table(here.flow(), x=[1], g=["a"]).rename(z="x")
+    assert here.both_ways(rows.derive(u="concat_ws('|', *COLUMNS(*))").select("u")) == [("1|a",)]
+
+
+def test_a_check_of_several_columns_holds_for_each(here):
+    rows = here.table(here.flow(), x=[1, 2], y=[1, -1])
+    with pytest.raises(FlowError, match=r"(?s)fails on 1 of 2 rows.*y=-1"):
+        here.result(rows.check("COLUMNS(*) > 0"))
+
+
+def test_any_keeps_the_order_of_a_file(here):
+    count = 600_000
+    table = pa.table({"n": range(count), "g": [n % 5 for n in range(count)]})
+    pq.write_table(table, here.folder / "in.parquet", row_group_size=20_000)
+    flow = here.flow()
+    flow.read("in.parquet").filter("g = ANY([1, 2, 3])").write("out.parquet")
+    here.run(flow)
+    assert here.output()["n"].to_pylist() == [n for n in range(count) if n % 5 in (1, 2, 3)]
+
+
+READS_OF_A_WRITE = {
+    "a folder with a dot": ("d.v1/{{ ds }}.csv", lambda rows: rows.flow.read("d.v1")),
+    "a pattern for such folders": ("d.v1/new.csv", lambda rows: rows.flow.read("*.v1")),
+    "a subquery": ("d.v1/new.csv", lambda rows: rows.filter("n IN (FROM 'd.v1/*.csv')")),
+}
+
+
+@pytest.mark.parametrize("case", READS_OF_A_WRITE)
+def test_a_later_read_sees_a_write_however_it_names_the_file(here, case):
+    (here.folder / "d.v1").mkdir()
+    path, read = READS_OF_A_WRITE[case]
+    rows = here.table(here.flow(), n=[7])
+    rows.write(path)
+    assert here.result(read(rows)) == [(7,)]
+
+
+def test_a_write_and_a_later_read_through_a_link_are_not_silently_swapped(here):
+    flow = here.flow()
+    here.table(flow, n=[1]).derive(n="n + 1").write("input.parquet")
+    (here.folder / "latest.parquet").symlink_to("input.parquet")
+    with pytest.raises(FlowError, match="'read_latest' reads this very file by another path"):
+        here.result(flow.read("latest.parquet"))
+    assert here.rows("input") == [(1,)]
+
+
+def test_a_split_query_does_not_fail_where_duckdb_never_gets_to_the_row(here):
+    @udf(pure=True)
+    def same(s: str) -> str:
+        return s
+
+    flow = here.flow()
+    texts, none = here.table(flow, s=["x"], k=[1]).derive(s=same), here.table(flow, "none", k=[1])
+    query = (
+        "SELECT same(n::VARCHAR) FROM (SELECT s::INT AS n, k FROM texts ORDER BY n LIMIT 5) "
+        "JOIN none USING (k) WHERE false"
+    )
+    assert here.both_ways(flow.sql(query, texts=texts, none=none, same=same)) == []
+
+
+@pytest.mark.parametrize("in_next_task", [False, True])
+@pytest.mark.parametrize("last", ["UTC", "Nowhere"])
+def test_a_guard_holds_for_an_error_that_try_lets_through(here, last, in_next_task):
+    @udf(pure=True)
+    def is_known(zone: str) -> bool:
+        return zone != "Nope"
+
+    rows = here.table(here.flow(), zone=["Nope", "Asia/Tokyo", "Nope", last]).filter(is_known)
+    rows = rows.options(retries=int(in_next_task) or None)
+    rows = rows.filter("hour(timezone(zone, TIMESTAMPTZ '2026-01-01')) > 5")
+    if last == "UTC":
+        assert here.both_ways(rows) == [("Asia/Tokyo",)]
+    else:
+        with pytest.raises(FlowError, match=r"(?s)Step 'filter_zone'.*Row: zone=\"Nowhere\""):
+            here.result(rows)

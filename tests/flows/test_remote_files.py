@@ -65,6 +65,12 @@ def test_a_refusal_names_its_cause(here, port, host, conn_id, message):
         here.result(rows)
 
 
+def test_a_secret_in_a_path_is_masked(here, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_API_TOKEN", "opensesame")
+    with pytest.raises(FlowError, match=r"no file '.*/\*\*\*/a.csv'"):
+        here.result(here.flow().read("{{ var.value.api_token }}/a.csv"))
+
+
 def test_sources_targets_and_the_store_may_all_be_object_storage(here):
     storage = attach("memory", fs=MemoryFileSystem()).fs
     storage.pipe("/bucket/in/a.csv", b"n\n1\n2\n")

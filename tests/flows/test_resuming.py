@@ -9,7 +9,7 @@ import pytest
 from airflow_flowopt import FlowError, udf
 
 
-def failing_flow(here, script, *, effect=None, factor=2):
+def failing_flow(here, script, *, effect=None, factor=2, by_sql=False):
     @udf(**({effect: True} if effect else {}))
     def first(n: int) -> int:
         script.calls.append(n)
@@ -21,7 +21,8 @@ def failing_flow(here, script, *, effect=None, factor=2):
         return m + 1
 
     flow = here.flow()
-    flow.read("input.parquet").derive(m=first).derive(k=later).write("out.parquet")
+    rows = flow.sql("FROM 'input.parquet'") if by_sql else flow.read("input.parquet")
+    rows.derive(m=first).derive(k=later).write("out.parquet")
     return flow
 
 
@@ -62,8 +63,9 @@ def test_an_edit_is_never_answered_from_a_checkpoint(here, script):
     assert here.rows() == [(10, 30, 31)]
 
 
-def test_a_corrected_source_is_read_again(here, script):
-    flow = failing_flow(here, script)
+@pytest.mark.parametrize("by_sql", [False, True])
+def test_a_corrected_source_is_read_again(here, script, by_sql):
+    flow = failing_flow(here, script, by_sql=by_sql)
     fail_once(here, flow, script)
     pq.write_table(pa.table({"n": [11]}), here.folder / "input.parquet")
     here.run(flow, run_id="one")

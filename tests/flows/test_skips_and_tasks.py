@@ -1,5 +1,7 @@
 """Conditions, and foreign operators among the steps, without a scheduler."""
 
+from contextlib import nullcontext
+
 import pytest
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, task
@@ -59,6 +61,18 @@ def test_skip_if_empty_leaves_the_target_alone(here, least, on_the_write):
     states = here.run(flow).states
     assert (here.folder / "out.csv").read_text() == ("old" if least else "n\n1\n")
     assert states["tell"] == ("skipped" if least else "success")
+
+
+@pytest.mark.parametrize("as_written", [False, True])
+@pytest.mark.parametrize("odd", [1, -1])
+def test_a_side_check_holds_a_write_back_unless_it_is_skipped(here, odd, as_written):
+    flow = here.flow()
+    rows = here.table(flow, n=[1, odd])
+    rows.write("out.csv")
+    rows.filter("n < 0").skip_if_empty().check("false")
+    with pytest.raises(FlowError, match="check") if odd < 0 else nullcontext():
+        here.run(flow, as_written=as_written)
+    assert (here.folder / "out.csv").exists() == (odd > 0)
 
 
 def test_a_source_that_yields_nothing_can_be_skipped(here):

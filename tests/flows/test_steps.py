@@ -130,6 +130,15 @@ def test_a_function_tells_apart_inputs_that_sql_takes_as_equal(here):
     assert here.both_ways(rows) == [(1.0,), (-1.0,), (1.0,), (None,), (None,)]
 
 
+def test_that_holds_inside_lists_too(here):
+    @udf(pure=True)
+    def sign(x: list[float]) -> float:
+        return math.copysign(1, x[0])
+
+    rows = here.table(here.flow(), x=[[0.0], [-0.0], [0.0]]).derive(x=sign)
+    assert here.both_ways(rows) == [(1.0,), (-1.0,), (1.0,)]
+
+
 def test_a_pure_function_is_called_once_for_each_distinct_input(here):
     calls = []
 
@@ -232,6 +241,7 @@ def test_jinja_gives_values_and_never_sql(here, city):
     flow = here.flow(params={"city": city, "least": -1, "ids": [1, 3]})
     rows = here.table(flow, id=[1, 2, 3], city=[city, city, "Rome"])
     rows = rows.filter("city = '{{ params['city'] }}' AND id IN {{ params.ids }}")
+    rows = rows.filter("id IN ({{ params.ids }}) /* a /* nested */ note */ AND city NOT LIKE '{%x'")
     rows = rows.derive(n="id-{{ params.least }}", day="DATE '{{ ds }}'", s="'it''s {{ ds }}'")
     result = here.both_ways(rows.limit("{{ params.ids[1] }}"), date=datetime(2026, 3, 4))
     assert result == [(1, city, 2, date(2026, 3, 4), "it's 2026-03-04")]

@@ -139,6 +139,12 @@ def test_settings_reach_the_dag_and_split_tasks_where_they_differ():
     assert (dag.schedule, dag.tags, dag.params["p"], dag.fileloc) == ("@daily", {"t"}, 1, __file__)
 
 
+def test_a_kept_step_keeps_its_id_when_a_namesake_comes_before_it():
+    flow = Flow("kept")
+    flow.read("a.csv").filter("n > 0").filter("n > 1").options(keep=True).write("b.csv")
+    assert flow.to_dag().get_task("filter_n").upstream_task_ids == {"filter_n_2"}
+
+
 def test_flows_and_plans_round_trip_through_json():
     flow = survey_flow()
     more = flow.read("more.csv", types={"n": "INT"}).distinct(on="n", order_by="t desc").limit(5)
@@ -162,6 +168,7 @@ def test_json_of_another_format_is_refused():
 def test_a_token_in_a_url_reaches_no_plan():
     flow = Flow("secret")
     flow.read("https://me:hunter22@example.org/a.csv?token=opensesame").write("out.csv")
+    flow.sql("FROM read_csv('https://example.org/b.csv?t=opensesame')").write("more.csv")
     task = flow.to_dag().get_task("write_out")
     assert "example.org" in task.doc_json
     assert not any(secret in task.doc_json + task.doc_md for secret in ("hunter22", "opensesame"))

@@ -14,8 +14,10 @@ from airflow_flowopt.model.errors import FlowError, UnknownColumn
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
 from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.sql import facts
 
 _UNKNOWN_COLUMN = re.compile(r'(?:Referenced (?:column|table)|a column named) "([^"]+)"')
+_AGGREGATES = re.compile("must appear in the GROUP BY|cannot contain aggregates")
 
 
 def bind(
@@ -33,9 +35,17 @@ def bind(
             with defined(session, node.operation.functions, _not_yet, fenced=False):
                 return session.describe(translation.authors_query())
         if isinstance(node.operation, op.Check):
-            return session.describe(translation.verdicts(with_rows=False))[:0]
+            if node.operation.condition is not None:
+                session.describe(translation.failures(with_rows=False))
+            return ()
+        for sql in op.sql_in(node.operation) if node.writes else ():
+            expands = facts(sql).reads_all or facts(sql).makes_rows
+            if expands and len(session.describe(translation.by_itself(sql))) > 1:
+                raise FlowError(f"`{sql}` gives several columns, where one is needed.")
         schema = {column.name: column for column in session.describe(translation.query())}
     except duckdb.Error as error:
+        if isinstance(node.operation, op.Derive | op.Filter) and _AGGREGATES.search(str(error)):
+            raise FlowError("An aggregate belongs in aggregate(), or takes OVER (...).") from None
         raise explained(error) from None
     return tuple(schema[slot] for slot in slots(node.writes))
 
@@ -43,7 +53,11 @@ def bind(
 def explained(error: duckdb.Error) -> FlowError:
     if isinstance(error, duckdb.BinderException) and (found := _UNKNOWN_COLUMN.search(str(error))):
         return UnknownColumn(found[1])
-    return FlowError(cause_of(error))
+    # The author knows no slots.
+    cause = re.sub(r"(source column .*)@\S+", r"\1", cause_of(error))
+    if isinstance(error, duckdb.BinderException) and '"NULL"' in cause:
+        cause += "\nA column that has no values has no type. Declare it: read(..., types={...})."
+    return FlowError(cause)
 
 
 def _not_yet(function: Function, *_: object) -> None:

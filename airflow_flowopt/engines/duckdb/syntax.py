@@ -2,7 +2,7 @@
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.sql import is_one_expression, is_one_query, neutral, parsed
+from airflow_flowopt.model.sql import facts, is_one_expression, is_one_query, neutral, parsed
 
 
 def check_syntax(operation: op.Operation) -> None:
@@ -12,13 +12,26 @@ def check_syntax(operation: op.Operation) -> None:
                 raise FlowError("flow.sql() takes one query that gives rows, such as a SELECT.")
             statement = sql
         elif not sql.strip() or not is_one_expression(sql):
-            raise FlowError(f"This is not one SQL expression with paired brackets: {sql!r}")
+            raise FlowError(
+                f"Expected one SQL expression or key, with paired brackets, not {sql!r}."
+            )
+        elif _stands_alone(operation, sql):
+            raise FlowError(
+                f"`{sql}` works on all columns or makes rows: give it its own derive()."
+            )
         elif isinstance(operation, op.Sort | op.Distinct):
             statement = f"SELECT 1 ORDER BY {sql}"
         else:
             statement = f"SELECT ({sql}\n)"
         if parsed(statement) is None:
             _ask_duckdb(statement, sql)
+
+
+def _stands_alone(operation: op.Operation, sql: str) -> bool:
+    """Whether it would mean something else among other derived columns than in a SELECT list."""
+    found = facts(sql)
+    has_siblings = isinstance(operation, op.Derive) and len(operation.assignments) > 1
+    return has_siblings and (found.reads_all or (found.makes_rows and not found.spans_rows))
 
 
 def _ask_duckdb(statement: str, sql: str) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Columns, Node, column_of, slots
-from airflow_flowopt.model.sql import in_sequence
+from airflow_flowopt.model.sql import facts, in_sequence
 
 POSITION = '"#position"'
 _VALUE = '"#value"'
@@ -131,13 +131,18 @@ class Translation:
         attempted = f"SELECT *, {attempt} FROM ({scope} FROM ({self.inputs[0]}))"
         return f"SELECT {', '.join(gives)} FROM ({attempted}) {kept}"
 
-    def verdicts(self, *, with_rows: bool) -> str:
-        """Whether a check's condition holds: for each row, or once if it is about the table."""
-        check = self.node.operation
-        assert isinstance(check, op.Check)
-        verdict = f"CAST({self._sql(check.condition or 'true')} AS BOOLEAN) AS holds"
-        columns = self._passed() if with_rows else []
-        return f"SELECT {', '.join([verdict, *columns])} FROM ({self._scope()})"
+    def failures(self, *, with_rows: bool) -> str:
+        """A row for each that fails a check, or one if the check is about the table and fails."""
+        condition = self._sql(op.sql_in(self.node.operation)[0])
+        # `COLUMNS(...)` makes a verdict for each column, and all must hold, as in WHERE.
+        verdicts = f'coalesce(CAST({condition} AS BOOLEAN), false) AS "#holds"'
+        columns = ", ".join([verdicts, *(self._passed() if with_rows else [])])
+        fails = "list_contains([*COLUMNS('^#holds')], false)"
+        return f"SELECT * FROM (SELECT {columns} FROM ({self._scope()})) WHERE {fails}"
+
+    def by_itself(self, text: str) -> str:
+        """One of the author's expressions, to see what it expands to."""
+        return f"SELECT {self._sql(text)} FROM ({self._scope()})"
 
     @property
     def _numbered(self) -> bool:
@@ -145,6 +150,10 @@ class Translation:
         traits = self.node.traits
         if not self.input_ordered or traits.row_wise:
             return False
+        if not traits.sets_order and any(
+            facts(s).reads_all for s in op.sql_in(self.node.operation)
+        ):
+            return False  # `COLUMNS(*)` would take the numbers for a column.
         return traits.sees_order or (self.order_matters and traits.keeps_order)
 
     @property
@@ -164,9 +173,10 @@ class Translation:
         return f"CASE WHEN {self._sql(op.sql_in(self.node.operation)[0])} THEN true ELSE false END"
 
     def _names(self) -> dict[str, str]:
-        """What the scope calls each slot that it holds."""
-        passed = {slot: slot for slot in self.keep if slot not in self.node.written_slots}
-        return passed | {slot: name for name, slot in self.node.reads[0]}
+        """What the scope calls each slot that it holds. Those that are read keep their order."""
+        read = {slot: name for name, slot in self.node.reads[0]}
+        others = self.node.written_slots | read.keys()
+        return read | {slot: slot for slot in self.keep if slot not in others}
 
     def _scope(self) -> str:
         position = [f"row_number() OVER () AS {POSITION}"] if self._numbered else []

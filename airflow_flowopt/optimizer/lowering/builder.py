@@ -8,9 +8,9 @@ from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import Hints, Step
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
-from airflow_flowopt.model.operations import Operation, definition
+from airflow_flowopt.model.operations import Operation, Query, definition
 from airflow_flowopt.model.query_trees import Parser
-from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.schema import Column, Schema, refuse_for_python
 from airflow_flowopt.model.sql import facts, named_columns
 from airflow_flowopt.model.traits import Traits
 
@@ -115,6 +115,9 @@ class Builder:
             hints=hints or Hints(),
             key=self._key(step, operation),
         )
+        if node.function and not isinstance(operation, Query):
+            given = (pair for columns in node.reads for pair in columns)
+            refuse_for_python(tuple(Column(n, self.types.get(slot, "")) for n, slot in given))
         self.nodes[name] = node
         return node
 

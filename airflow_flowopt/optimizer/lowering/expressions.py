@@ -30,7 +30,7 @@ def derive(builder: Builder, step: Step, operation: Derive, view: View, observed
             node = _call(builder, step, part, part.value, scope, hints, observed)
             end = _drop_rejects(builder, step, node)
         else:
-            reads = builder.read_by(result if facts(part.value).reads_all else scope, part.value)
+            reads = builder.read_by(scope, part.value)
             node = end = builder.add(
                 step,
                 Derive((part,)),

@@ -9,7 +9,7 @@ from airflow_flowopt.model.errors import FlowError, StepError, UnknownColumn
 from airflow_flowopt.model.flow import FlowSpec, Hints, Step
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
-from airflow_flowopt.model.sql import facts
+from airflow_flowopt.model.sql import facts, named_columns
 from airflow_flowopt.model.traits import Traits
 from airflow_flowopt.optimizer.lowering import combining, expressions
 from airflow_flowopt.optimizer.lowering.builder import (
@@ -274,10 +274,7 @@ class _Lowering:
     def _require_columns(self, view: View, keys: Sequence[str]) -> None:
         """A key such as `1` or `ALL` would mean a column of the merged query, not the author's."""
         for key in keys:
-            words = facts(key).mentions
-            if (
-                words
-                and (words[0].isdigit() or words[0] == "all")
-                and not self.builder.read_by(view, key)
-            ):
+            is_constant = not self.builder.read_by(view, key) and not facts(key).unrepeatable
+            names = [name for name in named_columns(key) if name.lower() != "all"]
+            if is_constant and not view.rest and not names:
                 raise FlowError(f"The key '{key}' names no column. Give columns by name.")

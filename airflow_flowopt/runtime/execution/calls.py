@@ -148,10 +148,15 @@ class Calls:
         for index, (argument, key) in enumerate(zip(arguments, keys, strict=True)):
             if key != argument:
                 values[index] = f'"#a{index}"'
-                columns.append(f"first({argument}) AS {values[index]}")
+                columns.append(f"{argument} AS {values[index]}")
         inputs = f"SELECT DISTINCT {listed(columns)} FROM ({source.sql})"
-        if keys:
-            inputs = f"SELECT {', '.join(columns)} FROM ({source.sql}) GROUP BY {', '.join(names)}"
+        if values != names:
+            # DuckDB's own choice of one row for each key would make 0.0 of a -0.0 in a list.
+            numbered = (
+                f"SELECT {listed(columns)}, row_number() OVER () AS {POSITION} FROM ({source.sql})"
+            )
+            firsts = f"SELECT min({POSITION}) FROM ({numbered}) GROUP BY {', '.join(names)}"
+            inputs = f"SELECT * FROM ({numbered}) WHERE {POSITION} IN ({firsts})"
         if known := self._known.get(signature := (node.function.key, *types)):
             same = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in names)
             unknown = f"ANTI JOIN ({known.sql}) AS old ON {same or 'true'}"

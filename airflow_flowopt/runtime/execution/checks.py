@@ -1,5 +1,7 @@
 """Evaluates a check, and says what broke it."""
 
+from contextlib import suppress
+
 import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier
@@ -11,12 +13,8 @@ from airflow_flowopt.model.operations import Check
 
 def run_check(session: Session, check: Check, translation: Translation, rows: int) -> None:
     """A condition must be true: NULL fails it."""
-    if check.condition is not None:
-        verdicts = translation.verdicts(with_rows=False)
-        if failed := session.count(f"SELECT 1 FROM ({verdicts}) WHERE holds IS NOT TRUE"):
-            raise FlowError(
-                f"The check `{check.condition}` {_how(session, translation, failed, rows)}"
-            )
+    if check.condition and (failed := session.count(translation.failures(with_rows=False))):
+        raise FlowError(f"The check `{check.condition}` {_how(session, translation, failed, rows)}")
     if check.unique:
         slot_of = {name.lower(): slot for name, slot in translation.node.reads[0]}
         keys = [slot_of[name.lower()] for name in check.unique]
@@ -32,12 +30,12 @@ def run_check(session: Session, check: Check, translation: Translation, rows: in
 
 
 def _how(session: Session, translation: Translation, failed: int, rows: int) -> str:
-    verdicts = translation.verdicts(with_rows=True)
-    try:
-        session.describe(verdicts)
-    except duckdb.BinderException:
-        return f"fails on this table of {rows:,} rows."  # Its condition is an aggregate.
-    if not translation.keep:
-        return f"fails on this table of {rows:,} rows."
-    first = f"SELECT {row_text(translation.keep)} FROM ({verdicts}) WHERE holds IS NOT TRUE LIMIT 1"
-    return f"fails on {failed:,} of {rows:,} rows.\n  Row: {session.rows(first)[0][0]}"
+    failures = translation.failures(with_rows=True)
+    # A condition that is an aggregate cannot be set beside the rows.
+    with suppress(duckdb.BinderException):
+        if translation.keep:
+            ((row,),) = session.rows(
+                f"SELECT {row_text(translation.keep)} FROM ({failures}) LIMIT 1"
+            )
+            return f"fails on {failed:,} of {rows:,} rows.\n  Row: {row}"
+    return f"fails on this table of {rows:,} rows."

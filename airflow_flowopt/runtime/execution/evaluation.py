@@ -24,6 +24,7 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls, Effort
 from airflow_flowopt.runtime.execution.checks import run_check
+from airflow_flowopt.runtime.execution.failing_rows import NOT_THE_ROWS_FAULT, is_about_rows, marked
 from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_query, runs_alone
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.execution.report import Report
@@ -32,7 +33,6 @@ from airflow_flowopt.runtime.program import Program
 
 # DuckDB limits how deep a query may nest.
 _MOST_MERGED = 60
-_NOT_THE_ROWS_FAULT = (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.IOException)
 
 
 class Evaluator:
@@ -108,7 +108,7 @@ class Evaluator:
         try:
             result = action(relation.sql)
         except duckdb.Error as error:
-            if isinstance(error, _NOT_THE_ROWS_FAULT) or not relation.merged:
+            if isinstance(error, NOT_THE_ROWS_FAULT) or not relation.merged:
                 raise
             for node in relation.merged:
                 self.run(node, alone=True)
@@ -211,20 +211,22 @@ class Evaluator:
             return relation if relation.ready else self._saved(relation.sql)
         except duckdb.Error as error:
             is_expression = isinstance(node.operation, op.Derive | op.Filter) and not node.function
-            is_data = isinstance(error, duckdb.DataError | duckdb.InvalidInputException)
-            if not (is_expression and is_data and node.traits.row_wise and not node.traits.fixed):
+            is_row_by_row = is_expression and node.traits.row_wise and not node.traits.fixed
+            if not (is_row_by_row and is_about_rows(error)):
                 raise
-            mark = node.error or "#error"
+            if isinstance(node.operation, op.Filter) and node.operation.lenient:
+                return self._saved(projected(inputs[0].sql, self.keep(node)))
+            mark, defers = node.error or "#error", bool(node.error) and may_mark
             shown = sorted(self._graph.live[node.inputs[0]])
-            marking = self._translation(node, inputs).marking(mark, shown)
-            if node.error and may_mark:
-                self._mark(node, partial(self._raise_again, node, inputs[0], shown))
-                return self._saved(marking)
-            raise FlowError(f"{explained(error)}{self._first_row(marking, mark)}") from None
+            rows = marked(self._session, self._translation(node, inputs), mark, shown, not defers)
+            if not defers:
+                raise FlowError(f"{explained(error)}{self._first_row(rows.sql, mark)}") from None
+            self._mark(node, partial(self._raise_again, node, inputs[0], shown))
+            return Relation.of(rows)
 
     def _first_row(self, query: str, mark: str) -> str:
-        marked = f"SELECT {identifier(mark)} AS mark FROM ({query}) WHERE mark IS NOT NULL LIMIT 1"
-        return "".join(f"\n  Row: {text}" for (text,) in self._session.rows(marked))
+        marks = f"SELECT {identifier(mark)} AS mark FROM ({query}) WHERE mark IS NOT NULL LIMIT 1"
+        return "".join(f"\n  Row: {text}" for (text,) in self._session.rows(marks))
 
     def _function(self, node: Node, inputs: Sequence[Relation]) -> Relation:
         function = node.function
@@ -256,8 +258,8 @@ class Evaluator:
             outcome = "rejected" if function.on_error == "reject" else "given NULL"
             self.report.efforts[node.name] += Effort(failed=count)
             self.report.notes[node.name] = f"{outcome}, such as by {first}"
-        marked = f"SELECT *, {mark} AS {identifier(node.error or '#mark')} FROM ({called.sql})"
-        return Relation(projected(marked, self.keep(node)), inputs[0].rows, called.ready)
+        with_marks = f"SELECT *, {mark} AS {identifier(node.error or '#mark')} FROM ({called.sql})"
+        return Relation(projected(with_marks, self.keep(node)), inputs[0].rows, called.ready)
 
     def _marks_read_by(self, node: Node) -> list[str]:
         """The marks of rows on which a value that this node reads is missing."""

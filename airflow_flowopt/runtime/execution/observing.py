@@ -17,8 +17,8 @@ from airflow_flowopt.runtime.execution.report import Report
 # What any query takes, and what setting a function's results beside its rows takes.
 _QUERY_STARTUP, _CALLS_STARTUP = 0.004, 0.03
 _LEAST_COST = 2e-8
-# On fewer rows than this, all time outside a function's calls is start-up.
-_MANY_ROWS = 5000
+# On few rows, a short time outside a function's calls says nothing of what a row costs.
+_MANY_ROWS, _NOISE_SECONDS = 5000, 0.25
 
 
 class Observer:
@@ -44,14 +44,13 @@ class Observer:
         elapsed += report.seconds.get(node.name, 0.0)
         if effort := report.efforts.get(node.name):
             startup, seconds = self._of_calls(node, effort, elapsed, rows_in or 0)
-        elif rows_in == 0 or (
-            not node.inputs and node.traits.has_effect and not node.traits.sets_order
-        ):
-            startup, seconds = elapsed, None
         else:
-            seconds = (elapsed - startup) * (1 if node.function else self._cores)
             if rows_in is None:  # Predictions will go by the same estimate.
                 rows_in = round(self._estimates[node.name].rows_in)
+            seconds = (elapsed - startup) * (1 if node.function else self._cores)
+            takes_no_rows = not node.inputs and not node.traits.sets_order
+            if takes_no_rows or not rows_in or (rows_in < _MANY_ROWS and elapsed < _NOISE_SECONDS):
+                startup, seconds = elapsed, None
         return Observation(
             node.key,
             node.label,
@@ -70,8 +69,10 @@ class Observer:
 
     def _of_calls(
         self, node: Node, effort: Effort, elapsed: float, rows: int
-    ) -> tuple[float, float]:
+    ) -> tuple[float, float | None]:
         assert node.function
+        if effort.inputs < 2:  # A first call loads what all calls need.
+            return elapsed, None
         if node.traits.external:
             side_by_side = max(min(node.function.concurrency, effort.inputs), 1)
             return effort.startup, (elapsed - effort.startup) * side_by_side

@@ -43,6 +43,8 @@ def key(
         case operation:
             templates = node.function.templates if node.function else ()
             data = [*map(catalog.fill, op.sql_in(operation)), *map(catalog.text, templates)]
+    if op.reads_files_by_sql(node.operation):
+        data = data, [catalog.stamp_of_files_in(sql) for sql in op.sql_in(node.operation)]
     slots = node.reads, node.writes, node.error, sorted(graph.live[node.name])
     return digest(node.name, node.operation, data, [keys[name] for name in node.inputs], slots)
 

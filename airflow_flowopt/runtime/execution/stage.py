@@ -50,6 +50,8 @@ class Stage:
         self._spans = {span[-1].node.name: span for span in spans(self._graph, self._may_restart)}
         self._adapted: set[str] = set()
         self.restored: set[str] = set()
+        self.may_repeat = True
+        """Whether all that it has begun so far is pure."""
         self._kept: dict[str, Saved | None] = {}
         self._staged: list[tuple[Node, StagedFile]] = []
 
@@ -74,6 +76,7 @@ class Stage:
             for node in resuming.still_needed(graph, self._nodes, set(done)):
                 if node.step in skipped or node.name in waiting:
                     continue
+                self.may_repeat &= not resuming.must_not_repeat(node)
                 try:
                     with evaluator.blamed_on(node):
                         if node.name in done:
@@ -187,6 +190,8 @@ class Stage:
     def _write(self, node: Node, operation: op.Write, cleanup: ExitStack) -> None:
         session, target = self._place.session, self._place.catalog.location(operation)
         kind = write_format(self._place.catalog.text(operation.path), operation.options)
+        if is_local(target):
+            self._refuse_stale_reads(node, os.path.realpath(target.path))
         staged = StagedFile(target, session.scratch)
         cleanup.callback(staged.discard)
 
@@ -201,6 +206,17 @@ class Stage:
         result = self._evaluator.consume(node.inputs[0], written, by=node)
         self._evaluator.settle(node, replace(result, size=os.path.getsize(staged.path)))
         self._staged.append((node, staged))
+
+    def _refuse_stale_reads(self, write: Node, target: str) -> None:
+        """Links can make one file of two paths, which could not be known when the DAG was built."""
+        names = list(self._place.program.shape.flow.by_name)
+        for read in self._stamps.keys() & names[names.index(write.step) :]:
+            files = self._place.catalog.sources[read].files
+            if any(is_local(file) and os.path.realpath(file.path) == target for file in files):
+                raise FlowError(
+                    f"The later step '{read}' reads this very file by another path. Say which "
+                    "comes first, with >>."
+                )
 
     def _publish(self) -> None:
         place = self._place

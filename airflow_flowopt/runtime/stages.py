@@ -1,0 +1,106 @@
+"""Plans and runs the stages of one task in turn, and leaves the record of that."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from airflow_flowopt.costs.statistics import StageRecord, TaskRecord
+from airflow_flowopt.model.errors import FlowError, StepError
+from airflow_flowopt.model.operations import Query
+from airflow_flowopt.model.plan import Plan, Segment
+from airflow_flowopt.optimizer.lowering import SPLIT_QUERIES
+from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.stages import stages
+from airflow_flowopt.optimizer.tuning import signature, stage_id, tuned
+from airflow_flowopt.runtime.conditions import is_wanted
+from airflow_flowopt.runtime.execution.stage import Stage
+from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.workplace import Workplace
+
+
+def run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str]:
+    shape, catalog, host = place.program.shape, place.catalog, place.host
+    flow = shape.flow
+    pending = set(segment.steps)
+
+    def skip(name: str, reason: str) -> set[str]:
+        gone = flow.dependents(flow.needless_without({name, *skipped}) & pending) - skipped
+        for step in (step for step in segment.steps if step in gone):
+            host.log(f"{step}: skipped, {reason if step == name else f'with {name}'}")
+        skipped.update(gone)
+        return skipped
+
+    for step in map(flow.by_name.__getitem__, segment.steps):
+        if step.name not in skipped and not is_wanted(step, host):
+            skip(step.name, "as its when() does not hold")
+    for stage in stages(flow, segment):
+        if steps := [name for name in stage if name not in skipped]:
+            catalog.here = pending - skipped - flow.awaiting(pending, pending - set(stage))
+            _run_stage(place, stage, steps, skipped, skip)
+        pending.difference_update(stage)
+    return skipped
+
+
+def _run_stage(
+    place: Workplace,
+    stage: Sequence[str],
+    steps: Sequence[str],
+    skipped: set[str],
+    skip: Callable[[str, str], set[str]],
+) -> None:
+    shape, name, earlier = place.program.shape, stage_id(stage), place.checkpoints.tunings
+    if name in earlier:
+        beliefs = earlier[name]
+        planned = plan(shape, place.catalog, place.cores, skipped, beliefs)
+    else:
+        planned, beliefs = tuned(shape, place.catalog, place.cores, [stage], skipped)
+        place.checkpoints = replace(place.checkpoints, tunings={**earlier, name: beliefs})
+    for decision in planned.decisions:
+        if decision.step in steps and decision.change != "refused":
+            place.host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
+    before, running = place.seconds, Stage(place, planned, steps)
+    try:
+        running.run(skip)
+    except StepError as error:
+        if not running.may_repeat or not _is_part_of_query(planned, error.step):
+            raise
+        # DuckDB may never get to the row, as when the other side of a join is empty.
+        place.host.log(f"plan: {error.step} failed, so its query runs whole")
+        whole = replace(shape, disabled_rules=(*shape.disabled_rules, SPLIT_QUERIES))
+        Stage(place, plan(whole, place.catalog, place.cores, skipped, beliefs), steps).run(skip)
+        return
+    if shape.optimized and not running.restored and skipped.isdisjoint(stage):
+        rows = sum(node.counted or 0 for node in planned.graph if node.step in steps)
+        seconds = place.seconds - before
+        place.stages.append(
+            StageRecord(name, signature(planned, stage), beliefs, seconds, int(rows))
+        )
+
+
+def _is_part_of_query(planned: Plan, label: str) -> bool:
+    steps = planned.shape.flow.by_name
+    parts = (node for node in planned.graph if node.label == label)
+    return planned.shape.applies(SPLIT_QUERIES) and any(
+        isinstance(step := steps[node.step].operation, Query) and node.operation != step
+        for node in parts
+    )
+
+
+@contextmanager
+def recorded(place: Workplace, scratch: Path) -> Iterator[None]:
+    """Give a task what earlier runs have learned, and leave its own record, however it ends."""
+    history = History(place.run, place.program.shape.flow.id, place.host.log)
+    place.catalog.knowledge, failed = place.program.with_locked(history.knowledge()), True
+    try:
+        yield
+        failed = False
+    finally:
+        if failed and place.checkpoints.tunings:
+            with suppress(FlowError):  # The failure that matters is the one on its way out.
+                place.record(place.checkpoints)
+        if place.checkpoints.tunings:
+            measured = tuple(place.observations), tuple(place.stages)
+            history.leave(
+                place.run, TaskRecord(place.task_id, failed, place.seconds, *measured), scratch
+            )
