@@ -14,7 +14,7 @@ RETUNE, SAMPLE, FOLLOW_DRIFT = "retune", "sample", "follow_drift"
 Stage = Sequence[str]
 
 # Less than this could be noise, and following noise would flap. Guesses deserve less loyalty.
-_CLEAR_GAIN, _CLEAR_GAIN_OVER_GUESSES, _LEAST_SECONDS = 0.1, 0.02, 0.03
+_CLEAR_GAIN, _CLEAR_GAIN_OVER_GUESSES, _LEAST_SECONDS = 0.2, 0.02, 0.03
 
 
 def tuned(
@@ -62,7 +62,7 @@ def _verdict(stage: Stage, tuning: Tuning, current: Plan, best: Plan) -> Decisio
     if signature(best, stage) in tuning.taken_back:
         reason = "keeps its order: the one that looks better was tried, and measured worse"
     elif gain < needed or before - after < _LEAST_SECONDS:
-        reason = f"keeps its order: by measurements another would save {before - after:.2f} s, which is no clear gain"
+        reason = f"keeps its order: another would save {before - after:.2f} s, which is not clear"
     else:
         return Decision(
             RETUNE,

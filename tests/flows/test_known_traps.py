@@ -43,8 +43,7 @@ def test_a_step_that_moves_ahead_of_its_guard_does_not_raise(here, guard, test):
     flow = here.flow()
     first = guard(here.table(flow, x=["12", "n/a", "3"]), here).hint(name="guard")
     assert here.both_ways(first.filter(test).hint(name="test", selectivity=0.01)) == [("12",)]
-    order = here.explain(flow)["order"]
-    assert order.index("test") < order.index("guard")
+    assert any(line.startswith("plan: test moved: runs ahead of 'guard'") for line in here.log)
 
 
 @pytest.mark.parametrize("test", TESTS, ids=["function", "cast"])
@@ -65,12 +64,14 @@ def test_a_failed_key_is_not_lost_in_a_join_that_moved_with_it(here, keep, fails
     flow = here.flow()
     rows = here.table(flow, x=["12", "n/a", "3"]).filter(keep).hint(cost=1).derive(n=number)
     joined = rows.join(here.table(flow, "other", n=[12]), on="n").hint(selectivity=0.01)
+    joined.write("out.parquet")
+    assert here.explain(flow)["order"][-2] == "filter_x"
     if fails:
         with pytest.raises(FlowError, match="invalid literal"):
-            here.result(joined)
+            here.run(flow)
     else:
-        assert here.result(joined) == [("12", 12)]
-    assert here.explain(flow)["order"][-2] == "filter_x"
+        here.run(flow)
+        assert here.rows() == [("12", 12)]
 
 
 def test_duckdb_does_not_push_a_cast_through_the_join_that_guards_it(here):

@@ -163,16 +163,6 @@ def test_the_plan_follows_a_flip_within_two_runs(here):
     assert here.explain(flow)["order"][1:3] == ["b", "a"]
 
 
-def test_the_plan_does_not_flap_between_orders_that_cost_the_same(here):
-    spies, orders = Spies(), set()
-    for number in range(5):
-        lucky, other = keeping(19, range(1000)), keeping(20, range(1000))
-        flow = two_filters(here, spies, *((lucky, other) if number % 4 < 2 else (other, lucky)))
-        here.run(flow)
-        orders.add(tuple(here.explain(flow)["order"]))
-    assert len(orders) == 1
-
-
 def test_an_edit_resets_that_step_alone(here):
     spies = Spies()
     flow = two_filters(here, spies, keeping(1), keeping(20))

@@ -25,10 +25,11 @@ def reduce_by_semi_joins(graph: Graph, context: Context) -> Graph:
         for side in _SIDES_THAT_MUST_MATCH.get(join.operation.how, ()):
             if not _could_gain(graph, join, side, context):
                 continue
-            reducer = _reducer(join, join.operation, side)
+            reducer = _reducer(join, join.operation, side, _matched(graph, join, side, context))
             reduced = with_input(join, side, reducer.name)
             if side in join.traits.row_wise:
-                reduced = replace(reduced, prefiltered=reducer.hints.selectivity or 1.0)
+                own = context.model.estimates(graph.with_changed(reducer))[reducer.name]
+                reduced = replace(reduced, prefiltered=own.rows_out / own.rows_in)
             changed = graph.with_changed(reducer, reduced)
             gain = context.gain(graph, changed, join.label)
             if gain and _spares_more(context.orderer.roughly_ordered(changed), reducer, join):
@@ -56,7 +57,14 @@ def _spares_more(ordered: Graph, reducer: Node, join: Node) -> bool:
     return any(node.is_costly and reducer.name in ordered.ancestors[node.name] for node in between)
 
 
-def _reducer(join: Node, operation: Join, side: int) -> Node:
+def _matched(graph: Graph, join: Node, side: int, context: Context) -> float:
+    """The share of a side's rows that find a partner: all that the join keeps, if it drops some."""
+    estimates = context.model.estimates(graph)
+    kept = estimates[join.name].rows_out / estimates[join.inputs[side]].rows_out
+    return kept if kept < 1 and side in join.traits.row_wise else priors.MATCHED
+
+
+def _reducer(join: Node, operation: Join, side: int, matched: float) -> Node:
     on = tuple(pair[::-1] for pair in operation.on) if side else operation.on
     return replace(
         join,
@@ -68,5 +76,5 @@ def _reducer(join: Node, operation: Join, side: int) -> Node:
         reads=join.reads[::-1] if side else join.reads,
         writes=(),
         key=f"{join.key}-semi{side}",
-        hints=Hints(join.hints.cost, (None if side else join.hints.selectivity) or priors.MATCHED),
+        hints=Hints(join.hints.cost, matched),
     )

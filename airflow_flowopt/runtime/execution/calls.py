@@ -81,7 +81,7 @@ class Calls:
         self._effort = Effort()
 
     def expect_parts(self, node: Node, whole: Relation) -> None:
-        """The node is to run on parts of these rows, and must not repeat a call of an earlier one."""
+        """The node is to run on parts of these rows, and must not repeat an earlier one's call."""
         arguments = [identifier(slot) for slot in slots(node.reads[0])]
         has_them = node.read_slots <= {column.name for column in self._session.describe(whole.sql)}
         if not (arguments and has_them and self._are_distinct(arguments, whole)):

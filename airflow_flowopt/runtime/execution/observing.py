@@ -137,7 +137,7 @@ class Observer:
 
 
 def summed(parts: Sequence[Observation]) -> list[Observation]:
-    """For nodes that ran in parts: one observation of time, and one for each order that they saw."""
+    """For nodes that ran in parts: one observation of time, and one for each of their orders."""
     totals: dict[str, Observation] = {}
     selectivities: dict[tuple[str, tuple[str, ...]], list[Observation]] = {}
     for part in parts:
