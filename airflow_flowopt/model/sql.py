@@ -233,17 +233,21 @@ def in_sequence(sql: str, position: str) -> str:
     insertions = {}
     if "select" in words:
         return sql  # What a subquery aggregates are not these rows.
+    numbers_rows = False
     for index, word in enumerate(words[:-2]):
-        if words[index + 1] != "(" or word not in _SEQUENCE_AGGREGATES | _SEQUENCE_WINDOWS:
+        numbers_rows |= word in _SEQUENCE_WINDOWS and words[index + 1] == "("
+        if words[index + 1] != "(" or word not in (*_SEQUENCE_AGGREGATES, "over"):
             continue
         end, inside = _bracket(tokens, index + 1)
-        if word in _SEQUENCE_WINDOWS and words[end + 1 : end + 3] == ["over", "("]:
-            end, inside = _bracket(tokens, end + 2)
-        elif word in _SEQUENCE_WINDOWS or words[end + 1] in ("over", "within"):
-            continue
-        if inside.isdisjoint({"distinct", "rows", "range", "groups", "ignore"}):
+        if word == "over":
+            # Any other window takes equal rows together, which an order would change.
+            applies = "rows" in inside or (numbers_rows and not inside.keys() & {"range", "groups"})
+            end, numbers_rows = inside.get("rows", end), False
+        else:
+            applies = words[end + 1] not in ("over", "within") and "distinct" not in inside
+        if applies and "ignore" not in inside:
             lead = "," if "order by" in inside else " ORDER BY"
-            insertions[tokens[end].start] = f"{lead} {position}"
+            insertions[tokens[end].start] = f"{lead} {position} "
     for place in sorted(insertions, reverse=True):
         sql = sql[:place] + insertions[place] + sql[place:]
     return sql
@@ -290,12 +294,12 @@ def _depths(
         yield token, depth
 
 
-def _bracket(tokens: Sequence[Token], opening: int) -> tuple[int, set[str]]:
-    """Where a bracket closes, and the words directly inside it."""
-    inside: set[str] = set()
+def _bracket(tokens: Sequence[Token], opening: int) -> tuple[int, dict[str, int]]:
+    """Where a bracket closes, and where the words directly inside it are."""
+    inside: dict[str, int] = {}
     for index, (token, depth) in enumerate(_depths(tokens[opening:], ("(",), (")",)), opening):
         if depth == 0:
             return index, inside
         if depth == 1:
-            inside.add(_word(token))
+            inside[_word(token)] = index
     return len(tokens) - 1, inside

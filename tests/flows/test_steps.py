@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 from airflow_flowopt import FlowError, param, udf
+from airflow_flowopt.model.sql import in_sequence
 
 JOINS = {
     "inner": [(2, "b", "x"), (2, "b", "y")],
@@ -89,6 +90,31 @@ def test_aggregates_and_windows_follow_the_order_of_their_input(here):
     rows = rows.derive(before="lag(t) OVER (PARTITION BY g)")
     listed = rows.aggregate(by="g", ts="list(t)", text="string_agg(before, '-')", last="last(t)")
     assert here.both_ways(listed, ordered=False) == [(1, [1, 2, 3], "1-2", 3), (2, [9], None, 9)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        (
+            "sum(x) OVER (PARTITION BY g ROWS 1 PRECEDING)",
+            "sum(x) OVER (PARTITION BY g ORDER BY p ROWS 1 PRECEDING)",
+        ),
+        (
+            "lag(x) OVER (ORDER BY t) + sum(x) OVER ()",
+            "lag(x) OVER (ORDER BY t, p ) + sum(x) OVER ()",
+        ),
+        ("list(x) OVER (PARTITION BY g)", "list(x) OVER (PARTITION BY g)"),
+        ("list(DISTINCT x) || list(y)", "list(DISTINCT x) || list(y ORDER BY p )"),
+    ],
+)
+def test_only_what_goes_row_by_row_is_given_the_order(sql, expected):
+    assert in_sequence(sql, "p").split() == expected.split()
+
+
+def test_a_running_total_follows_the_order_of_its_input(here):
+    rows = here.table(here.flow(), g=[1, 2, 1], x=[5, 7, 1]).sort("x")
+    totals = rows.derive(t="sum(x) OVER (PARTITION BY g ROWS UNBOUNDED PRECEDING)")
+    assert here.both_ways(totals) == [(1, 1, 1), (1, 5, 6), (2, 7, 7)]
 
 
 def test_a_measure_may_use_an_earlier_one(here):
