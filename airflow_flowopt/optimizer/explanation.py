@@ -9,7 +9,7 @@ from airflow_flowopt.model.serialization import FORMAT_VERSION
 from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, savings_by_annotation
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
-from airflow_flowopt.optimizer.proposals import better_shape
+from airflow_flowopt.optimizer.proposals import as_scheduled, better_shape
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.tuning import tuned
@@ -19,7 +19,7 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
     every_stage = [stage for segment in shape.segments for stage in stages(shape.flow, segment)]
     chosen = tuned(shape, catalog, cores, every_stage)[0]
     refusals: list[Decision] = []
-    better = better_shape(written, shape, catalog.knowledge, refusals)
+    better = better_shape(written, shape, as_scheduled(catalog.knowledge), refusals)
     decisions = dict.fromkeys((*shape.decisions, *refusals, *chosen.decisions))
     return {
         "version": FORMAT_VERSION,

@@ -9,7 +9,7 @@ from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.order_tasks import measured_orders, shares_of_rows
 from airflow_flowopt.optimizer.shaping.pricing import price_of
-from airflow_flowopt.optimizer.shaping.split_branches import split_branches
+from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
 
 _LEAST_SECONDS = 0.5
 
@@ -22,6 +22,12 @@ class Proposal:
     seconds: float
 
     @property
+    def gain(self) -> str:
+        share = 1 - self.seconds / self.seconds_now
+        times = f"{self.seconds:,.1f} s instead of {self.seconds_now:,.1f} s"
+        return f"should take about {times}, {share:.0%} less"
+
+    @property
     def sentence(self) -> str:
         tasks = "; ".join(
             f"{s.task_id} after {' and '.join(s.needs + s.follows)}"
@@ -30,15 +36,22 @@ class Proposal:
             for s in self.shape.segments
         )
         return (
-            f"By measurements, other tasks ({tasks}) would take about {self.seconds:,.1f} s "
-            f"instead of {self.seconds_now:,.1f} s, {1 - self.seconds / self.seconds_now:.0%} "
-            "less. To adopt them, run `flowopt lock` on the DAG file and deploy its lock file."
+            f"By measurements, other tasks ({tasks}) {self.gain}. "
+            "To adopt them, run `flowopt lock` on the DAG file and deploy its lock file."
         )
 
 
 def proposal(written: FlowSpec, shape: Shape, knowledge: Knowledge) -> str | None:
-    better = better_shape(written, shape, knowledge, [])
+    better = better_shape(written, shape, as_scheduled(knowledge), [])
     return better.sentence if better else None
+
+
+def as_scheduled(known: Knowledge) -> Knowledge:
+    """Shapes are for a scheduler, but the overhead of `flowopt run` is mostly Python's start.
+
+    Only the sensor, which such a run lacks, measures a closing overhead.
+    """
+    return known if known.closing_overhead else replace(known, task_overhead=None)
 
 
 def better_shape(
@@ -47,29 +60,27 @@ def better_shape(
     """One that clearly beats the shape under which the measurements were taken."""
     if not shape.optimized or not known.models:
         return None
-    layout = measured_layout(written, shape, known, refusals)
+    layout = _measured_layout(written, shape, known, refusals)
     other = shape_of(written, True, shape.disabled_rules, layout)
     if other.fingerprint == shape.fingerprint:
         return None
-    now, then = price_of(shape, known), price_of(other, _carried_over(known, shape, other))
+    now, then = price_of(shape, known), price_of(other, carried_over(known, shape, other))
     if not then.clearly_beats(now, _LEAST_SECONDS):
         return None
     return Proposal(layout, other, now.seconds, then.seconds)
 
 
-def measured_layout(
+def _measured_layout(
     written: FlowSpec, shape: Shape, known: Knowledge, refusals: list[Decision]
 ) -> Layout:
     unordered = shape_of(written, True, (*shape.disabled_rules, "order_tasks"), Layout())
     orders = measured_orders(unordered.flow, shape.flow, known.models)
-    if not (shape.applies("merge_steps") and shape.applies(split_branches.__name__)):
-        return Layout(orders)
     merged = shape_of(written, True, shape.disabled_rules, Layout(orders)) if orders else unordered
     merged = replace(merged, disabled_rules=shape.disabled_rules)
-    return Layout(orders, split_branches(merged, _carried_over(known, shape, merged), refusals))
+    return Layout(orders, side_by_side(merged, carried_over(known, shape, merged), refusals))
 
 
-def _carried_over(known: Knowledge, running: Shape, other: Shape) -> Knowledge:
+def carried_over(known: Knowledge, running: Shape, other: Shape) -> Knowledge:
     """A foreign task is taken to need time in proportion to the rows that reach it."""
     before, models = shares_of_rows(running.flow), dict(known.models)
     for name, share in shares_of_rows(other.flow).items():

@@ -14,16 +14,14 @@ from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_
 from airflow_flowopt.optimizer.shaping.order_tasks import order_tasks
 from airflow_flowopt.optimizer.shaping.remove_dead_steps import remove_dead_steps
 from airflow_flowopt.optimizer.shaping.remove_duplicates import remove_duplicates
-from airflow_flowopt.optimizer.shaping.split_branches import split_branches
+from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
 from airflow_flowopt.optimizer.tuning import FOLLOW_DRIFT, RETUNE, SAMPLE
 
 StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
 
-FOLLOW_LOCK = "follow_lock"
 STEP_RULES: tuple[StepRule, ...] = (remove_dead_steps, remove_duplicates)
 RULE_NAMES = (
-    *(rule.__name__ for rule in (*STEP_RULES, order_tasks, merge_steps, split_branches)),
-    FOLLOW_LOCK,
+    *(rule.__name__ for rule in (*STEP_RULES, order_tasks, merge_steps, side_by_side)),
     SPLIT_CONDITIONS,
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
@@ -52,10 +50,9 @@ def shape_of(
         flow = order_tasks(flow, decisions, layout.orders if layout else ())
     if not shape.applies(merge_steps.__name__):
         return replace(shape, flow=flow, segments=one_task_a_step(flow), decisions=tuple(decisions))
-    may_split = shape.applies(split_branches.__name__)
     merging: list[Decision] = []
-    branches = layout.branches if layout and may_split else ()
+    branches = layout.branches if layout and shape.applies(side_by_side.__name__) else ()
     shape = replace(shape, flow=flow, segments=merge_steps(flow, merging, branches))
-    if not layout and may_split and (branches := split_branches(shape, Knowledge(), decisions)):
+    if not layout and (branches := side_by_side(shape, Knowledge(), decisions)):
         shape = replace(shape, segments=merge_steps(flow, merging := [], branches))
     return replace(shape, decisions=(*decisions, *merging))

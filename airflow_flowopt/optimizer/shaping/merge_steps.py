@@ -74,7 +74,7 @@ def merge_steps(
     for segment in segments:
         if branch := branch_of.get(segment.steps[0]):
             reason = f"runs in a task of its own, beside others: {branch.reason}"
-            decisions.append(Decision("split_branches", "split", segment.task_id, reason))
+            decisions.append(Decision("side_by_side", "split", segment.task_id, reason))
         if len(segment.steps) > 1:
             reason = (
                 f"{len(segment.steps)} steps run in this one task, with no hand-off between tasks"

@@ -1,7 +1,7 @@
 """Gives independent branches tasks of their own, where one task would do their work in turn."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_flowopt.costs import priors
@@ -19,15 +19,13 @@ _OVERHEADS_OF_A_LONG_STEP = 2
 _KEEPS_MOST_ROWS = 0.9
 
 
-def split_branches(
-    merged: Shape, known: Knowledge, decisions: list[Decision]
-) -> tuple[Choice, ...]:
+def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> tuple[Choice, ...]:
     """The branches to take out of a shape's tasks. Guessed costs and sizes never split one."""
     flow = merged.flow
     suspects = {step.name for step in flow.steps if _may_be_long(step, known)}
-    if flow.objective not in ("elapsed", "critical_path") or not any(
-        _lanes(flow, segment, suspects) for segment in merged.segments
-    ):
+    is_on = merged.applies(side_by_side.__name__) and merged.applies(merge_steps.__name__)
+    is_wanted = is_on and flow.objective in ("elapsed", "critical_path")
+    if not is_wanted or not any(_lanes(flow, segment, suspects) for segment in merged.segments):
         return ()
     overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
     overhead = max(overhead, _LEAST_OVERHEAD)
@@ -44,7 +42,7 @@ def split_branches(
             steps = _branch(flow, segment, lane, long, before)
             if obstacle := next(_obstacles(flow, steps, before), None):
                 reason = f"gets no task of its own: {obstacle}"
-                decisions.append(Decision("split_branches", "refused", lane[-1], reason))
+                decisions.append(Decision("side_by_side", "refused", lane[-1], reason))
             else:
                 work = sum(seconds[name] for name in lane)
                 reason = f"it has about {work:,.0f} s of work that more cores would not speed up"
@@ -60,7 +58,7 @@ def split_branches(
         f"gets no task of its own: side by side, the flow would take {after.seconds:,.1f} s "
         f"for {before.seconds:,.1f} s, which is no clear gain"
     )
-    decisions += [Decision("split_branches", "refused", c.steps[-1], reason) for c in chosen]
+    decisions += [Decision("side_by_side", "refused", c.steps[-1], reason) for c in chosen]
     return ()
 
 
@@ -105,11 +103,9 @@ def _branch(
     for step in flow.steps:
         for name in step.needs:
             users[name].add(step.name)
-    later = flow.dependents(lane)
-    shared = flow.dependents(long - flow.upstream(lane) - later) | flow.dependents(
-        long & later - set(lane)
-    )
-    tail = later.intersection(segment.steps) - shared
+    later = _downstream(flow, lane)
+    others = long - flow.upstream(lane)
+    tail = later.intersection(segment.steps) - _downstream(flow, others)
     # Nothing crosses a barrier, so what follows one is better off where it can still move.
     if all(node.traits.fixed for node in price.graph if node.step == lane[-1] and node.function):
         tail -= flow.upstream(later - tail) - flow.upstream(lane)
@@ -118,6 +114,15 @@ def _branch(
         if name not in long and users[name] and users[name] <= members:
             members.add(name)
     return tuple(name for name in segment.steps if name in members)
+
+
+def _downstream(flow: FlowSpec, names: Iterable[str]) -> set[str]:
+    """These steps, and all that wait for them."""
+    found = set(names)
+    for step in flow.steps:
+        if not found.isdisjoint(step.predecessors):
+            found.add(step.name)
+    return found
 
 
 def _obstacles(flow: FlowSpec, steps: Sequence[str], price: Price) -> Iterator[str]:
