@@ -1,16 +1,22 @@
 """Optimizes a flow, and only then builds Airflow's tasks from its shape."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from airflow.sdk import DAG, TaskGroup
 
 from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.locks.following import fresh_lock, warn
+from airflow_flowopt.authoring.locks.measurements import beliefs_from
 from airflow_flowopt.authoring.tasks import add_tasks
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.operators import settings
 from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.runtime.program import Program
 
 # What a flow inside another DAG needs of that DAG in order to run by itself.
@@ -22,9 +28,12 @@ _TEMPLATE_SETTINGS = (
 )
 
 
-def build_dag(flow: Flow, *, as_written: bool = False) -> tuple[DAG, Program]:
+def build_dag(
+    flow: Flow, *, as_written: bool = False, original: FlowSpec | None = None
+) -> tuple[DAG, Program]:
+    """`original` is the flow that was locked, if this one is a rehearsal of a part of it."""
     written, names = flow.assembled()
-    program = _program(flow, written, as_written)
+    program = _program(flow, written, as_written, original or written)
     try:
         dag = DAG(flow.id, **flow.dag_kwargs)
     except (TypeError, ValueError) as error:
@@ -39,7 +48,7 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
     if extra := sorted(flow.dag_kwargs.keys() - {"default_args", *_TEMPLATE_SETTINGS}):
         raise FlowError(f"A task group has no {extra[0]}=. Set it on the DAG around the flow.")
     written, names = flow.assembled()
-    program = _program(flow, written, as_written=False)
+    program = _program(flow, written, as_written=False, original=written)
     defaults = {**flow.dag_kwargs.get("default_args", {}), **group_kwargs.get("default_args", {})}
     with TaskGroup(group_id, **{**group_kwargs, "default_args": defaults}) as group:
         dag = group.dag
@@ -51,7 +60,25 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
     return group
 
 
-def _program(flow: Flow, written: FlowSpec, as_written: bool) -> Program:
-    optimize = flow.optimize and not as_written and settings.optimizes()
-    shape = shape_of(written, optimize, [*flow.disabled_rules, *settings.disabled_rules()])
-    return Program(shape, dict(flow.implementations), flow.base)
+def shape_for(
+    flow: Flow, written: FlowSpec, layout: Layout | None, as_written: bool = False
+) -> Shape:
+    disabled = [*flow.disabled_rules, *settings.disabled_rules()]
+    return shape_of(written, _optimizes(flow, as_written), disabled, layout)
+
+
+def _optimizes(flow: Flow, as_written: bool) -> bool:
+    return flow.optimize and not as_written and settings.optimizes()
+
+
+def _program(flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec) -> Program:
+    lock, ignored = None, []
+    try:
+        lock = fresh_lock(original, flow.file) if _optimizes(flow, as_written) else None
+    except FlowError as error:
+        warn(flow.id, str(error))
+        ignored.append(Decision("lock", "refused", flow.id, str(error)))
+    shape = shape_for(flow, written, lock.layout if lock else None, as_written)
+    shape = replace(shape, decisions=(*ignored, *shape.decisions))
+    locked = partial(beliefs_from, lock.measurements if lock else {}, original)
+    return Program(shape, dict(flow.implementations), flow.base, locked=locked)

@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 Option = tuple[str, Mapping[str, Any]]
-SUMMARY = "Run, explain and verify optimized data flows"
+SUMMARY = "Run, explain, verify, profile and lock optimized data flows"
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ def _value(name: str, metavar: str, help: str, **more: Any) -> Option:
     return name, {"help": help, "metavar": metavar, **more}
 
 
+_FILE = _value("file", "FILE", "a Python file that makes a Flow")
 _OF_A_RUN = (
-    _value("file", "FILE", "a Python file that makes a Flow"),
+    _FILE,
     _value("--flow", "ID", "which flow, if the file has several"),
     _value("--param", "K=V", "set a run parameter; may be repeated", action="append"),
     _value("--date", "D", "the logical date, in ISO form; by default now"),
@@ -79,6 +80,20 @@ COMMANDS = (
             *_OF_A_RUN,
             _flag("--run-effects", "run unannotated functions and sources, once for both plans"),
             _JSON,
+        ),
+    ),
+    Command(
+        "profile",
+        "Measure a flow's pure steps on samples, and add that to its statistics",
+        (*_OF_A_RUN, _JSON),
+    ),
+    Command(
+        "lock",
+        "Write the shape that statistics speak for into a lock file beside the DAG file",
+        (
+            _FILE,
+            _value("--flow", "ID", "only this flow; by default all of the file's"),
+            _flag("--check", "write nothing, and fail if the lock is missing, stale or unreadable"),
         ),
     ),
 )

@@ -6,8 +6,6 @@ import traceback
 from argparse import Namespace
 from contextlib import redirect_stdout
 from dataclasses import replace
-from datetime import UTC, datetime
-from difflib import get_close_matches
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
@@ -16,34 +14,37 @@ from typing import Any
 from airflow.sdk import DAG
 
 from airflow_flowopt.authoring.flow import Flow, collecting
+from airflow_flowopt.authoring.rehearsal.run_settings import moment, refuse_misspelt
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.operators.local import Request
 
 
 def load_flow(arguments: Namespace) -> Flow:
-    flows = {flow.id: flow for flow in _flows_in(Path(arguments.file))}
-    if not flows:
-        raise FlowError(f"'{arguments.file}' makes no Flow.")
-    if arguments.flow is None and len(flows) > 1:
-        raise FlowError(
-            f"'{arguments.file}' has several flows. Choose by --flow: {', '.join(flows)}."
-        )
-    name = arguments.flow or next(iter(flows))
-    if name not in flows:
-        raise FlowError(f"'{arguments.file}' has no flow '{name}'.{suggest(name, flows)}")
-    flow = flows[name]
+    flow, *others = flows = load_flows(Path(arguments.file), arguments.flow)
+    if others:
+        names = ", ".join(each.id for each in flows)
+        raise FlowError(f"'{arguments.file}' has several flows. Choose by --flow: {names}.")
     flow.disabled_rules = [*flow.disabled_rules, *(arguments.disable or ())]
     return flow
 
 
+def load_flows(file: Path, only: str | None = None) -> list[Flow]:
+    flows = {flow.id: flow for flow in _flows_in(file)}
+    if not flows:
+        raise FlowError(f"'{file}' makes no Flow.")
+    if only is not None and only not in flows:
+        raise FlowError(f"'{file}' has no flow '{only}'.{suggest(only, flows)}")
+    return [flow for flow in flows.values() if only in (None, flow.id)]
+
+
 def request_of(arguments: Namespace, dag: DAG) -> Request:
-    interval = arguments.data_interval and tuple(map(_moment, arguments.data_interval))
+    interval = arguments.data_interval and tuple(map(moment, arguments.data_interval))
     if interval and interval[0] > interval[1]:
         raise FlowError("The data interval ends before it starts.")
     request = Request(
         params=dict(_parameter(text, dag) for text in arguments.param or ()),
-        date=arguments.date and _moment(arguments.date),
+        date=arguments.date and moment(arguments.date),
         interval=interval,
         started=arguments.started,
     )
@@ -83,21 +84,12 @@ def _parameter(text: str, dag: DAG) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise FlowError(f"--param takes NAME=VALUE, not '{text}'.")
+    refuse_misspelt(name, dag.params)
     if name in dag.params:
         declared = dag.params.get_param(name)
         if isinstance(declared.value, str) or "string" in declared.schema.get("type", ""):
             return name, value
-    elif get_close_matches(name, list(dag.params), n=1, cutoff=0.8):
-        raise FlowError(f"The flow has no parameter '{name}'.{suggest(name, dag.params)}")
     try:
         return name, json.loads({"True": "true", "False": "false"}.get(value, value))
     except ValueError:
         return name, value
-
-
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise FlowError(f"'{text}' is no date such as 2026-01-31 or 2026-01-31T06:00.") from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

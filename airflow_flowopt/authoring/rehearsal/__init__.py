@@ -1,1 +1,1 @@
-"""Runs a flow with harmless stand-ins for its ends: `Flow.test` and `flowopt verify`."""
+"""Runs a flow with harmless stand-ins for its ends: `Flow.test`, `verify` and `profile`."""

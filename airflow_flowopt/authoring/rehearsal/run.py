@@ -44,7 +44,7 @@ class Rehearsal(Interceptor):
         self.log: list[str] = []
         folder.mkdir(exist_ok=True)
         self._scratch = ScratchFiles(folder / "files")
-        dag, program = build_dag(script, as_written=as_written)
+        dag, program = build_dag(script, as_written=as_written, original=script.written)
         program = replace(program, interceptor=self)
         self.shape = program.shape
         for task in dag.tasks:

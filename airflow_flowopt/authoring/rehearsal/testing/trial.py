@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from upath import UPath
 
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.rehearsal.run import Rehearsal, table_names, writes_seen_by
+from airflow_flowopt.authoring.rehearsal.run_settings import moment, refuse_misspelt
 from airflow_flowopt.authoring.rehearsal.script import Script
 from airflow_flowopt.authoring.rehearsal.testing.inputs import Inputs
 from airflow_flowopt.authoring.rehearsal.testing.outputs import Outputs
@@ -21,7 +21,7 @@ from airflow_flowopt.authoring.rehearsal.testing.stubs import Stubs
 from airflow_flowopt.engines.duckdb.quoting import literal
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.errors import FlowError, StepError, suggest
+from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Node
@@ -44,21 +44,19 @@ def run_test(
     context: Mapping[str, Any],
     as_written: bool,
 ) -> Outputs:
-    script, moment = Script(flow), _moment(now) or datetime.now(UTC)
-    declared = list(flow.dag_kwargs.get("params") or ())
+    script, clock = Script(flow), moment(now) if now else datetime.now(UTC)
     for name in params:
-        if name not in declared and get_close_matches(name, declared, cutoff=0.8):
-            raise FlowError(f"The flow has no parameter '{name}'.{suggest(name, declared)}")
+        refuse_misspelt(name, flow.dag_kwargs.get("params") or ())
     with (
         tempfile.TemporaryDirectory(prefix="flowopt-test-") as folder,
-        session(Path(folder), moment, 1, "", folder) as own,
+        session(Path(folder), clock, 1, "", folder) as own,
     ):
         tables = Inputs(script, inputs, own)
         trial = _Trial(
             script,
             Path(folder),
-            Request(params, _moment(logical_date)),
-            moment,
+            Request(params, moment(logical_date) if logical_date else None),
+            clock,
             as_written=as_written,
             context={**_NOTHING_REAL, **context},
             stubs=Stubs(flow, script, stubs, tables.of_sources),
@@ -170,13 +168,3 @@ def _explained(cause: str) -> str:
 def _need_of(read: Step) -> str:
     assert isinstance(read.operation, op.Read)
     return f"inputs= for '{read.name}', which reads '{shown(read.operation.path)}'"
-
-
-def _moment(given: str | date | None) -> datetime | None:
-    if given is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(str(given))
-    except ValueError:
-        raise FlowError(f"'{given}' is no date such as 2026-01-31 or 2026-01-31T06:00.") from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

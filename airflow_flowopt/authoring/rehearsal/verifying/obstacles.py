@@ -1,4 +1,4 @@
-"""The steps that `verify` cannot run, and the part of a flow that is left without them."""
+"""The steps that a rehearsal cannot run, and the part of a flow that is left without them."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,14 +12,17 @@ from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.runtime.files import MissingInput, find
 
 
-def obstacles(rehearsal: Rehearsal, run_effects: bool) -> dict[str, str]:
+def obstacles(
+    rehearsal: Rehearsal, run_effects: bool, barred: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """Why each such step cannot run, or the step from which its rows come."""
     flow, base = rehearsal.script.written, rehearsal.script.base
     found: dict[str, str] = {}
     for step in flow.steps:
         feeding = [*step.inputs, *(write.name for write in writes_seen_by(step, flow, base))]
         inherited = next((found[name] for name in feeding if name in found), None)
-        if reason := inherited or next(_reasons(step, rehearsal, run_effects), None):
+        own = (barred or {}).get(step.name)
+        if reason := own or inherited or next(_reasons(step, rehearsal, run_effects), None):
             found[step.name] = reason
     return found
 

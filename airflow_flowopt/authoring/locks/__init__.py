@@ -1,0 +1,1 @@
+"""Lock files: the shape that measurements chose, kept beside the DAG file."""

@@ -1,0 +1,34 @@
+"""Finds the lock that a flow is to follow, and says so where there is one that it cannot."""
+
+import warnings
+
+from airflow_flowopt.authoring.locks import file
+from airflow_flowopt.authoring.locks.outline import outline, staleness
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec
+
+
+class IgnoredLock(UserWarning):
+    """A lock file is stale or unreadable, so the flow takes its shape from its hints."""
+
+
+def fresh_lock(written: FlowSpec, dag_file: str) -> file.Lock | None:
+    """None if there is none. Raises `FlowError` if there is one that does not hold."""
+    path = file.path_beside(dag_file)
+    try:
+        lock = file.read(path).get(written.id)
+        if lock and (why := staleness(lock, outline(written, dag_file))):
+            raise FlowError(why)
+    except FlowError as error:
+        raise FlowError(
+            f"{path.name} is ignored for the flow '{written.id}', because {error}. "
+            "Run `flowopt lock` on the DAG file."
+        ) from None
+    return lock
+
+
+def warn(flow_id: str, message: str) -> None:
+    # Airflow shows on a DAG's page the warnings whose category reads `namespace:name`, one each.
+    name = f"ignored_{digest(flow_id)[:6]}"
+    warnings.warn(message, type(name, (IgnoredLock,), {"__module__": "flowopt:lock"}), stacklevel=2)

@@ -1,0 +1,51 @@
+"""Makes a flow's next lock from its last one and from statistics."""
+
+from dataclasses import replace
+
+from airflow_flowopt.authoring.dag_factory import shape_for
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.locks import measurements
+from airflow_flowopt.authoring.locks.file import Lock
+from airflow_flowopt.authoring.locks.outline import PYTHON, is_unedited, outline, staleness
+from airflow_flowopt.costs.statistics import Knowledge
+from airflow_flowopt.optimizer.proposals import Proposal, as_scheduled, better_shape, carried_over
+from airflow_flowopt.optimizer.shaping.layout import Layout
+from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
+
+
+def updated(flow: Flow, last: Lock | None, learned: Knowledge) -> tuple[Lock, Proposal | None]:
+    """The lock, equal to the last if nothing that matters has changed, and what it adopts."""
+    written, learned = flow.spec(), as_scheduled(learned)
+    steps = outline(written, flow.file)
+    # The last lock's figures stand in for a store that this machine may not have.
+    kept = {
+        name: figures
+        for name, figures in (last.measurements.items() if last else ())
+        if last and is_unedited(measurements.step_of(name), last, steps)
+    }
+    locked_overhead = last.task_overhead if last else None
+    overhead = locked_overhead if learned.task_overhead is None else learned.task_overhead
+    models = {**measurements.beliefs_from(kept, written), **learned.models}
+    known = replace(learned, models=models, task_overhead=overhead)
+    if is_fresh := bool(last and not staleness(last, steps)):
+        assert last
+        layout = last.layout
+    else:
+        merged = shape_for(flow, written, Layout())
+        layout = Layout(branches=side_by_side(merged, Knowledge(), []))
+    shape = shape_for(flow, written, layout)
+    if last and not is_fresh:
+        known = carried_over(known, shape_for(flow, written, last.layout), shape)
+    # With nothing new, rounded figures must not overturn what exact ones chose.
+    is_settled = is_fresh and not learned.models
+    if better := None if is_settled else better_shape(written, shape, known, []):
+        layout, shape = better.layout, better.shape
+    lock = Lock(
+        last.python if last and is_fresh else PYTHON,
+        {segment.task_id: segment.steps for segment in shape.segments},
+        layout,
+        steps,
+        measurements.brought_up_to_date(kept, written, learned.models),
+        measurements.steadied(locked_overhead, overhead),
+    )
+    return lock, better

@@ -1,0 +1,1 @@
+"""`flowopt profile`: what pure steps cost, by samples, and what a task costs here."""

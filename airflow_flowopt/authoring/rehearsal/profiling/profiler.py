@@ -1,0 +1,204 @@
+"""Measures a flow's pure steps on ever larger samples, for as long as that is quick."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.rehearsal.profiling import sampling
+from airflow_flowopt.authoring.rehearsal.profiling.fidelity import times_only, true_of_the_whole
+from airflow_flowopt.authoring.rehearsal.run import Progress, writes_seen_by
+from airflow_flowopt.authoring.rehearsal.script import Script
+from airflow_flowopt.authoring.rehearsal.verifying.obstacles import obstacles
+from airflow_flowopt.costs.statistics import Knowledge, Observation
+from airflow_flowopt.engines.duckdb.session import Saved, Session, session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, StepError
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.local import Request
+from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES, lower
+from airflow_flowopt.optimizer.shaping import RULE_NAMES
+from airflow_flowopt.runtime.preview import previewed
+from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.segment import scratch_folder
+
+_FIRST_ROWS, _GROWTH, _SIZES_KEPT, _MOST_SECONDS_A_SIZE = 20, 5, 3, 10
+# Steps stay in written order, but are cut into the parts under which runs keep statistics.
+_RULES_ON = ("merge_steps", SPLIT_CONDITIONS, SPLIT_QUERIES)
+
+Kind = TypeVar("Kind", bound=sampling.Measuring)
+
+
+@dataclass(frozen=True)
+class Profile:
+    sample_sizes: tuple[int, ...]
+    observations: tuple[Observation, ...]
+    unmeasured: Mapping[str, str]
+    """By step, why."""
+
+
+def profile(flow: Flow, request: Request, progress: Progress) -> Profile:
+    if not settings.optimizes():
+        raise FlowError("[flowopt] optimize is off, so nothing would use what is measured.")
+    limits = settings.limits()
+    with (
+        scratch_folder() as folder,
+        session(folder, datetime.now(UTC), limits.cores, limits.memory_limit, str(folder)) as db,
+    ):
+        return _Profiler(flow, request, progress, folder, db).profile()
+
+
+class _Profiler:
+    def __init__(
+        self, flow: Flow, request: Request, progress: Progress, folder: Path, db: Session
+    ) -> None:
+        self._script = script = Script(flow)
+        script.optimize = True
+        on = set(_RULES_ON).difference(flow.disabled_rules)
+        script.disabled_rules = [*flow.disabled_rules, *(r for r in RULE_NAMES if r not in on)]
+        self._written, self._request, self._progress = script.written, request, progress
+        self._folder, self._db, self._runs, self._now = folder, db, count(), datetime.now(UTC)
+        self._barred = {s.name: why for s in script.written.steps if (why := _objection(s))}
+        self._bypassed: dict[str, str] = {}
+        self._samples: dict[str, Saved] = {}
+        self._sizes: dict[str, int] = {}
+        self._whole = self._rehearsal(sampling.Measuring, script.written)
+
+    def profile(self) -> Profile:
+        observations = [seen for step in self._sources() for seen in self._draw(step)]
+        rounds: dict[int, list[Observation]] = {}
+        for rows in _sample_sizes(max(self._sizes.values(), default=0)):
+            started = time.perf_counter()
+            rounds[rows] = self._measure(rows)
+            if (time.perf_counter() - started) * _GROWTH > _MOST_SECONDS_A_SIZE and len(rounds) > 1:
+                break
+        # The smallest samples also paid for warming up.
+        sizes = tuple(rounds)[-_SIZES_KEPT:]
+        for rows in sizes:
+            observations += rounds[rows] if rows == sizes[-1] else times_only(rounds[rows])
+        return Profile(sizes, tuple(observations), self._unmeasured(observations))
+
+    def _blocked(self) -> dict[str, str]:
+        return obstacles(self._whole, run_effects=True, barred=self._barred)
+
+    def _sources(self) -> list[Step]:
+        blocked = self._blocked()
+        return [
+            step
+            for step in self._written.steps
+            if isinstance(step.operation, op.Read | op.Source)
+            and step.name not in blocked
+            and not writes_seen_by(step, self._written, self._script.base)
+        ]
+
+    def _draw(self, source: Step) -> Iterator[Observation]:
+        alone = replace(self._written, steps=(replace(source, after=(), follows=()),))
+        drawing = self._rehearsal(sampling.Drawing, sampling.with_ends(alone))
+        try:
+            seen = drawing.observations()
+        except StepError as error:
+            self._barred[source.name] = f"'{source.name}' cannot be read. {error.cause}"
+            return
+        if source.name not in drawing.sizes:
+            self._barred[source.name] = f"'{source.name}' is skipped in such a run."
+            return
+        self._samples |= drawing.samples
+        self._sizes |= drawing.sizes
+        key, rows = self._written.definitions[source.name], drawing.sizes[source.name]
+        if isinstance(source.operation, op.Source):
+            yield from (
+                replace(o, key=key, rows_in=rows, rows_out=rows)
+                for o in seen
+                if o.key == alone.definitions[source.name]
+            )
+        else:  # Drawing takes longer than reading, so only the size is true.
+            yield Observation(key, source.name, rows_out=rows)
+
+    def _measure(self, rows: int) -> list[Observation]:
+        """A step that fails is left out, and the others go again."""
+        while True:
+            flow = self._written.without(self._blocked())
+            flow = sampling.bypassing(flow, self._bypassed)
+            sizes = {name: size for name, size in self._sizes.items() if name in flow.by_name}
+            if not sizes:
+                return []
+            taken = sampling.rows_to_take(flow, sizes, rows)
+            flow = sampling.on_samples(flow, self._samples, taken, self._db, self._folder)
+            try:
+                return self._observed(sampling.with_ends(flow), sizes, taken)
+            except StepError as error:
+                self._leave_out(error)
+
+    def _observed(
+        self, flow: FlowSpec, sizes: Mapping[str, int], taken: Mapping[str, int]
+    ) -> list[Observation]:
+        rehearsal, script = self._rehearsal(sampling.Measuring, flow), self._script
+        seen, shape = rehearsal.observations(), rehearsal.shape
+        program = Program(shape, script.implementations, script.base, rehearsal)
+        with previewed(
+            program, flow, settings.limits(), rehearsal.local.host(), Knowledge()
+        ) as data:
+            graph = lower(flow.steps, dict.fromkeys(flow.by_name), data, shape.applies)
+        # Of two equal steps, the second takes the first one's key when that one is left out.
+        same = {n for n, key in flow.definitions.items() if self._written.definitions.get(n) == key}
+        keys = {node.key for node in graph if node.step in same}
+        return list(true_of_the_whole((o for o in seen if o.key in keys), graph, sizes, taken))
+
+    def _leave_out(self, error: StepError) -> None:
+        steps, name = self._written.steps, error.step.removeprefix(sampling.END)
+        step = self._written.by_name.get(name) or next(
+            (
+                step
+                for step in steps
+                if step.origin == error.origin and step.name not in self._barred
+            ),
+            None,
+        )
+        if step is None or step.name in {*self._barred, *self._bypassed}:
+            raise error
+        why = f"'{step.name}' fails on a sample. {error.cause.splitlines()[0]}"
+        is_pin = any(step.name in f.after for s in steps for f in op.functions_in(s.operation))
+        # A check such as `count(*) > 1000` need not hold of a sample, nor stop what follows.
+        is_passable = isinstance(step.operation, op.Check) and not is_pin
+        (self._bypassed if is_passable else self._barred)[step.name] = why
+
+    def _unmeasured(self, observations: list[Observation]) -> dict[str, str]:
+        measured, why = {seen.step for seen in observations}, self._bypassed | self._blocked()
+        for step in self._written.steps:
+            if isinstance(step.operation, op.Write):
+                why[step.name] = "It is an output."
+        return {
+            name: why.get(name, "It was skipped, or is no work of its own.")
+            for name in self._written.by_name
+            if name not in measured
+        }
+
+    def _rehearsal(self, kind: type[Kind], played: FlowSpec) -> Kind:
+        self._script.played = played
+        folder = self._folder / f"run-{next(self._runs)}"
+        return kind(self._script, folder, self._request, self._now, progress=self._progress)
+
+
+def _objection(step: Step) -> str | None:
+    if isinstance(step.operation, op.Task):
+        return "It is an Airflow operator, which only a run may start."
+    if isinstance(step.operation, op.Sink):
+        return "It is an output."
+    for function in op.functions_in(step.operation):
+        if function.effect == "external":
+            return f"'{function.name}' is external, so its calls may cost money."
+        if function.effect != "pure":
+            return f"'{function.name}' is not declared pure, so it may have effects."
+    return None
+
+
+def _sample_sizes(largest: int) -> list[int]:
+    sizes = [min(largest, sampling.MOST_ROWS)]
+    while sizes[0] >= _GROWTH and (sizes[0] >= _FIRST_ROWS * _GROWTH or len(sizes) < _SIZES_KEPT):
+        sizes.insert(0, sizes[0] // _GROWTH)
+    return sizes if largest else []

@@ -1,0 +1,74 @@
+"""`flowopt lock`."""
+
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from airflow_flowopt.authoring.dag_factory import shape_for
+from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.locks import file
+from airflow_flowopt.authoring.locks.following import IgnoredLock, fresh_lock
+from airflow_flowopt.authoring.locks.statistics import knowledge_at_hand
+from airflow_flowopt.authoring.locks.updating import updated
+from airflow_flowopt.cli.loading import load_flows
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.optimizer.proposals import proposal
+
+
+def lock(arguments: Namespace) -> None:
+    with warnings.catch_warnings(action="ignore", category=IgnoredLock):
+        flows = load_flows(Path(arguments.file), arguments.flow)
+    if arguments.check:
+        if problems := list(_problems(flows)):
+            raise FlowError("\n".join(problems))
+        return
+    for source in dict.fromkeys(flow.file for flow in flows):
+        # A module that makes flows for several DAG files has others than these in its lock.
+        are_all = arguments.flow is None and Path(source) == Path(arguments.file).resolve()
+        _write(file.path_beside(source), [flow for flow in flows if flow.file == source], are_all)
+
+
+def _warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _problems(flows: Sequence[Flow]) -> Iterator[str]:
+    for flow in flows:
+        written, name, found = flow.spec(), file.path_beside(flow.file).name, None
+        try:
+            if found := fresh_lock(written, flow.file):
+                print(f"{flow.id}: {name} is up to date")
+            else:
+                yield f"The lock of '{flow.id}' is missing: `flowopt lock` writes it to {name}."
+        except FlowError as error:
+            yield str(error)
+        shape = shape_for(flow, written, found.layout if found else None)
+        if better := proposal(written, shape, knowledge_at_hand(flow.id, _warn)):
+            print(f"{flow.id}: {better}")
+
+
+def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
+    try:
+        before = file.read(path)
+    except file.NewerFormat as error:
+        raise FlowError(f"{path.name} stays, as {error}. Upgrade, or delete the file.") from None
+    except FlowError as error:
+        _warn(f"{path.name} is written anew, as {error}.")
+        before = {}
+    after = {} if are_all else dict(before)
+    for flow in flows:
+        after[flow.id], adopted = updated(
+            flow, before.get(flow.id), knowledge_at_hand(flow.id, _warn)
+        )
+        basis = (
+            "measurements" if after[flow.id].measurements else "hints, as nothing is measured yet"
+        )
+        gain = f"; they {adopted.gain}" if adopted else ""
+        print(f"{flow.id}: tasks {', '.join(after[flow.id].tasks)}, by {basis}{gain}")
+    if after == before:
+        print(f"{path.name} is up to date")
+    else:
+        file.write(path, after)
+        print(f"Wrote {path.name}")
