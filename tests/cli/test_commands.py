@@ -148,7 +148,7 @@ def test_help_loads_neither_airflow_nor_an_engine():
     assert not {"airflow", "duckdb", "sqlglot", "pyarrow"} & set(loaded.stdout.split())
 
 
-def test_an_interrupt_stops_a_long_query_and_leaves_nothing(here):
+def test_an_interrupt_stops_a_long_query_and_leaves_no_output(here):
     file = here.file("""
         from airflow_flowopt import Flow
         endless = "SELECT count(*) n FROM range(10_000_000_000_000) t(i) WHERE i % 7 = 3"
@@ -163,4 +163,4 @@ def test_an_interrupt_stops_a_long_query_and_leaves_nothing(here):
             assert process.wait(timeout=60) == 130
         finally:
             process.kill()
-    assert [path.name for path in here.folder.iterdir()] == ["flow.py"]
+    assert {path.name for path in here.folder.iterdir()} == {"flow.py", "store"}

@@ -14,6 +14,7 @@ from airflow_flowopt.engines.duckdb.session import session
 from airflow_flowopt.optimizer import tuning
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.shaping import RULE_NAMES, shape_of
+from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.runtime import catalog, segment
 from airflow_flowopt.runtime.execution import adapting, stage
 from airflow_flowopt.runtime.history import History
@@ -122,7 +123,7 @@ class Trials:
         shape = shape_of(spec, **settings)
         program = Program(shape, flow.implementations, flow.base)
         self._is_one_stage = (
-            len(shape.segments) == 1 and len(segment.stages(shape.flow, shape.segments[0])) == 1
+            len(shape.segments) == 1 and len(stages(shape.flow, shape.segments[0])) == 1
         )
         if not self._is_one_stage:
             self._unless_seen(
