@@ -50,7 +50,11 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
     written, names = flow.assembled()
     program = _program(flow, written, as_written=False, original=written)
     defaults = {**flow.dag_kwargs.get("default_args", {}), **group_kwargs.get("default_args", {})}
-    with TaskGroup(group_id, **{**group_kwargs, "default_args": defaults}) as group:
+    try:
+        group = TaskGroup(group_id, **{**group_kwargs, "default_args": defaults})
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise FlowError(f"The flow '{flow.id}' cannot be a task group here: {error}") from None
+    with group:
         dag = group.dag
         for name, value in dict(flow.dag_kwargs.get("params") or {}).items():
             if name not in dag.params:

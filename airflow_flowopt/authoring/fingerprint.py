@@ -190,6 +190,8 @@ class _Digest:
             elif name not in names and not hasattr(builtins, name):
                 defined_later = True
         attributes = sorted({name for each in nested_code(code) for name in each.co_names})
+        if function.__doc__ and code.co_consts[:1] == (function.__doc__,):
+            code = code.replace(co_consts=(None, *code.co_consts[1:]))  # Its text does nothing.
         parts = [self.of(code), *self._each([function.__defaults__, function.__kwdefaults__])]
         for name in sorted(used):
             parts += [name, self.of(used[name]), *self._members(used[name], attributes, ())]

@@ -58,7 +58,7 @@ def prepared(
 ) -> tuple[Graph, Context]:
     """The graph in written order, and the context in which rules would change it."""
     steps = [step for step in shape.flow.steps if step.name not in skipped]
-    graph = lower(steps, _stage_of(shape), catalog, shape.applies)
+    graph = lower(steps, _stage_of(shape), catalog, shape.applies, shape.flow.definitions)
     model = CostModel(graph, cores, catalog.knowledge.models if beliefs is None else beliefs)
     orderer = Orderer(shape, model, enabled=shape.applies(order_steps.__name__))
     return graph, Context(shape, model, orderer)

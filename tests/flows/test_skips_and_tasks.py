@@ -136,6 +136,13 @@ def test_a_failed_task_stops_the_run_and_is_the_only_one_repeated(here):
     assert (here.folder / "ran").read_text() == "x\n"
 
 
+def test_a_task_group_needs_a_dag(here):
+    flow = here.flow()
+    flow.read("in.csv").write("out.csv")
+    with pytest.raises(FlowError, match="cannot be a task group here"):
+        flow.to_task_group()
+
+
 def test_a_flow_becomes_a_task_group(here):
     with DAG("outer", params={"day": "x"}) as dag:
         before = BashOperator(task_id="before", bash_command="true")

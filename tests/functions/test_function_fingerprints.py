@@ -128,3 +128,15 @@ def test_sees_a_helper_that_is_defined_further_down(tmp_path):
         return names["described"].fingerprint
 
     assert early(2) != early(3)
+
+
+def test_a_docstring_is_no_part_of_a_fingerprint():
+    def first(x: int) -> int:
+        """One text."""
+        return x + 1
+
+    def second(x: int) -> int:
+        """Another."""
+        return x + 1
+
+    assert describe(first, "row")[0].fingerprint == describe(second, "row")[0].fingerprint

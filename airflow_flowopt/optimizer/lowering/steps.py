@@ -32,12 +32,15 @@ def lower(
     stage_of: Mapping[str, object],
     catalog: Catalog,
     applies: Callable[[str], bool],
+    definitions: Mapping[str, str] | None = None,
 ) -> Graph:
     """The graph of these steps, with a hand-off wherever rows go from one stage to another.
 
-    `applies` says whether a rule that splits steps is on.
+    `applies` says whether a rule that splits steps is on. `definitions` are those of the whole
+    flow, if these steps are only part of it.
     """
-    lowering = _Lowering(steps, catalog, applies)
+    builder = Builder(catalog, definitions or FlowSpec("", tuple(steps)).definitions)
+    lowering = _Lowering(steps, builder, applies)
     handed_off = {
         name
         for step in steps
@@ -60,9 +63,9 @@ def lower(
 
 class _Lowering:
     def __init__(
-        self, steps: Sequence[Step], catalog: Catalog, applies: Callable[[str], bool]
+        self, steps: Sequence[Step], builder: Builder, applies: Callable[[str], bool]
     ) -> None:
-        self.builder = Builder(catalog, FlowSpec("", tuple(steps)).definitions)
+        self.builder = builder
         self.views: dict[str, View] = {}
         self._split, self._split_queries = applies(SPLIT_CONDITIONS), applies(SPLIT_QUERIES)
         self._taken: set[str] = set()
