@@ -22,8 +22,8 @@ from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
 
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
-    shape, group = program.shape, TaskGroupContext.get_current()
-    assert group
+    shape = program.shape
+    group: Any = TaskGroupContext.get_current()
     # The fixed id must not clash with another flow's in a group that gives no prefix.
     is_bare = group.group_id and not group.prefix_group_id
     sensor_id = f"{group.group_id}.{SENSOR_ID}" if is_bare else SENSOR_ID

@@ -27,7 +27,7 @@ class CheckIn:
     attempts: int
     """Since the task was last cleared."""
     started: float
-    """By Airflow's account, from which its duration counts."""
+    """When its worker took it up, which is about when its duration began to count."""
     entered: float
     """When its own work began, after the DAG file was parsed."""
 

@@ -19,10 +19,12 @@ class Timeline:
             for task_id, task in ended.items()
             if task.check_in and task.check_in.clearing == clearing
         }
+        self._starts = {task_id: found.started for task_id, found in self._check_ins.items()}
+        self._starts[flow.sensor_id] = context["ti"].start_date.timestamp()
         self._ends = {
-            task_id: check_in.started + duration
-            for task_id, check_in in self._check_ins.items()
-            if (duration := ended[task_id].duration) is not None
+            task_id: self._end(task_id, duration)
+            for task_id in self._flow.task_ids.values()
+            if task_id in self._check_ins and (duration := ended[task_id].duration) is not None
         }
 
     def endings(self) -> dict[str, Ending]:
@@ -35,8 +37,13 @@ class Timeline:
             return 0.0
         last = max(self._ends.values())
         # The scheduler will take about as long to notice this task's end as it took for theirs.
-        noticing: float = self._context["ti"].start_date.timestamp() - last
+        noticing = self._starts[self._flow.sensor_id] - last
         return max(time.time() - last, 0.0) + max(noticing, 0.0)
+
+    def _end(self, task_id: str, duration: float) -> float:
+        # A slow API server makes a task's own idea of its start later than the one that counts.
+        after = self._context["dag"].get_task(task_id).downstream_task_ids & self._starts.keys()
+        return min([self._starts[task_id] + duration, *(self._starts[other] for other in after)])
 
     def _ending(self, task_id: str) -> Ending:
         state = self._ended[task_id].state

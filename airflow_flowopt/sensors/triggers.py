@@ -13,7 +13,7 @@ _POLL_SECONDS = 2
 
 class TasksEndedTrigger(BaseTrigger):
     def __init__(self, dag_id: str, run_id: str, task_ids: list[str], map_index: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._tasks: dict[str, Any] = {
             "dag_id": dag_id,
             "run_id": run_id,
@@ -29,4 +29,4 @@ class TasksEndedTrigger(BaseTrigger):
 
         while await sync_to_async(count_unfinished)(**self._tasks):
             await asyncio.sleep(_POLL_SECONDS)
-        yield TriggerEvent("ended")
+        yield TriggerEvent("ended")  # type: ignore[no-untyped-call]

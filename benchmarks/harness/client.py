@@ -48,9 +48,6 @@ class Airflow:
     def post(self, path: str, body: Mapping[str, object]) -> Any:
         return self._request("POST", path, body)
 
-    def patch(self, path: str, body: Mapping[str, object]) -> Any:
-        return self._request("PATCH", path, body)
-
     def _request(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Any:
         self.check_components()
         answer = self.http.request(method, f"/api/v2{path}", json=body)
@@ -60,6 +57,12 @@ class Airflow:
 
     def add_connection(self, conn_id: str, fields: Mapping[str, object]) -> None:
         self.post("/connections", {"connection_id": conn_id, **fields})
+
+    def set_pool(self, name: str, slots: int) -> None:
+        """Makes or resizes it. With no slots, its tasks wait."""
+        pool = {"name": name, "slots": slots, "include_deferred": False}
+        creation = {"action": "create", "entities": [pool], "action_on_existence": "overwrite"}
+        self._request("PATCH", "/pools", {"actions": [creation]})
 
     def wait_for_dag(self, dag_id: str) -> None:
         """Returns once the DAG is parsed. While it is not, any import error is raised."""

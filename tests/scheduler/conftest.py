@@ -24,6 +24,8 @@ SETTINGS = {
     "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.25",
     # For runs that assets trigger. A policy in config/ keeps the clock from starting any.
     "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": "True",
+    # By default Airflow ignores a deploy that comes within 30 seconds of the last.
+    "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
     "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(
         [{"name": name, "classpath": path, "kwargs": {}} for name, path in BUNDLES.items()]
     ),

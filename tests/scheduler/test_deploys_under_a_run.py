@@ -18,15 +18,16 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(airflow, start_in, folder):
-    airflow.post("/pools", {"name": "closed", "slots": 0})
+    airflow.set_pool("closed", 0)
     runs = {dag_id: start_in(folder / dag_id, dag_id) for dag_id in FINISHED}
     for dag_id, task_id in FINISHED.items():
         runs[dag_id].wait_for_task(task_id, "success")
     file = airflow.home / "dags" / "deploys.py"
     file.write_text(file.read_text().replace("IS_DEPLOYED = False", "IS_DEPLOYED = True"))
     airflow.parse_again("renamed_operator")
+    runs["merged_into_finished"].wait_for_task("write_out", "removed")
     # A task that is already scheduled stays in its old pool.
-    airflow.patch("/pools/closed?update_mask=slots", {"slots": 3})
+    airflow.set_pool("closed", 3)
     return {dag_id: run.wait("failed") for dag_id, run in runs.items()}
 
 

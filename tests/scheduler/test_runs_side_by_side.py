@@ -3,7 +3,7 @@ from benchmarks.harness.waiting import wait_until
 
 def test_two_runs_that_an_asset_triggers_keep_their_own_hand_offs(airflow, history, tmp_path):
     airflow.wait_for_dag("on_asset")
-    airflow.post("/pools", {"name": "both_at_once", "slots": 0})
+    airflow.set_pool("both_at_once", 0)
     (asset,) = airflow.get("/assets?name_pattern=export")["assets"]
     for n in (1, 2):
         (export := tmp_path / f"{n}.csv").write_text(f"n\n{n}\n")
@@ -11,7 +11,7 @@ def test_two_runs_that_an_asset_triggers_keep_their_own_hand_offs(airflow, histo
         wait_until(lambda n=n: len(airflow.runs("on_asset")) == n, "the asset to trigger a run")
     runs = [run.wait_for_task("read", "success") for run in airflow.runs("on_asset")]
 
-    airflow.patch("/pools/both_at_once?update_mask=slots", {"slots": 2})
+    airflow.set_pool("both_at_once", 2)
 
     assert [run.wait().details()["logical_date"] for run in runs] == [None, None]
     for n in (1, 2):

@@ -30,9 +30,16 @@ def copying(flow_id="copy", **settings):
 def test_the_sensor_takes_from_default_args_only_where_to_run():
     plain = copying().to_dag().get_task(SENSOR)
     unwanted = {
-        "retries": 3, "pool": "small", "execution_timeout": timedelta(seconds=1),
-        "depends_on_past": True, "wait_for_downstream": True, "trigger_rule": "all_success",
-        "on_failure_callback": print, "soft_fail": True, "timeout": 1, "outlets": ["x"],
+        "retries": 3,
+        "pool": "small",
+        "execution_timeout": timedelta(seconds=1),
+        "depends_on_past": True,
+        "wait_for_downstream": True,
+        "trigger_rule": "all_success",
+        "on_failure_callback": print,
+        "soft_fail": True,
+        "timeout": 1,
+        "outlets": ["x"],
     }
     wanted = {"queue": "etl", "run_as_user": "etl", "owner": "analytics"}
     sensor = copying(default_args=unwanted | wanted).to_dag().get_task(SENSOR)

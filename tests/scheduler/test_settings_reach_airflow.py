@@ -23,7 +23,7 @@ def test_a_steps_options_go_to_its_task_and_the_defaults_to_the_others(airflow):
 
 
 def test_a_run_uses_its_params_and_pool_and_calls_back(airflow, start, tmp_path):
-    airflow.post("/pools", {"name": "models", "slots": 1})
+    airflow.set_pool("models", 1)
 
     run = start("settings", most=3).wait()
 
