@@ -23,8 +23,14 @@ demo: install  ## the complaints example under real Airflow, as written and opti
 bench: install  ## the benchmarks at full size; see docs/benchmarks.md
 	$(BIN)/python -m benchmarks.complaints
 	$(BIN)/python -m benchmarks.tickets
+	$(BIN)/python -m benchmarks.learning
+	$(BIN)/python -m benchmarks.queries
+	$(BIN)/python -m benchmarks.ordering
+	$(BIN)/python -m benchmarks.planning
 
+# Every task imports the package anew, and may not be allowed to leave bytecode behind.
 install: $(INSTALLED)
+	@$(BIN)/python -m compileall -q airflow_flowopt
 
 pins: | $(BIN)/uv  ## pin what pyproject.toml newly asks for; ARGS=--upgrade moves the rest too
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
@@ -32,7 +38,8 @@ pins: | $(BIN)/uv  ## pin what pyproject.toml newly asks for; ARGS=--upgrade mov
 
 # pyproject.toml holds the entry points, which only an install registers.
 $(INSTALLED): $(PINS) pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $(PINS) --editable .
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
+		--requirement $(PINS) --editable .
 	touch $@
 
 $(BIN)/uv: | $(BIN)/python

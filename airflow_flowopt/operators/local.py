@@ -34,10 +34,11 @@ from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.segment import Attempt, begin, scratch_folder
+from airflow_flowopt.runtime.segment import Attempt, scratch_folder
 from airflow_flowopt.runtime.store import Store, folder_name
 
 _RETURN_VALUE = "return_value"
+_BEGINNING = "beginning.json"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class Request:
     store: str | None = None
     started: float = field(default_factory=time.perf_counter)
     """When the wait for the run began."""
+
+
+@dataclass(frozen=True)
+class Beginning:
+    """A repeat of a failed run has that run's time."""
+
+    now: str
 
 
 @dataclass(frozen=True)
@@ -91,14 +99,16 @@ class LocalRun:
         )
         if len(shape.segments) > 1:
             refuse_bad_input(self._program, limits, self.host())
-        attempt = Attempt(folder, shape.fingerprint, "local", self._now, limits)
-        with scratch_folder() as scratch:
-            self._now = datetime.fromisoformat(begin(self._program, attempt, scratch).now)
+        if (beginning := folder.read(_BEGINNING, Beginning)) is None:
+            with scratch_folder() as scratch:
+                folder.write(_BEGINNING, beginning := Beginning(self._now.isoformat()), scratch)
+        self._now = datetime.fromisoformat(beginning.now)
+        attempt = Attempt(folder, "local", "local", self._now, limits)
         try:
             self._run_tasks(attempt)
         except BaseException:
             self._learn(folder)
-            if all(name.startswith("shape-") for name in folder.names()):
+            if folder.names() == [_BEGINNING]:
                 folder.remove()
             else:
                 self._log(f"To resume, repeat the command with --run-id {self._request.run_id}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import time
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.check_in import check_in
 from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
+from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -48,6 +50,8 @@ class SegmentOperator(BaseOperator):
         self._progress_logged = 0.0
 
     def execute(self, context: Context) -> str | None:
+        # Airflow's objects are here to stay. Spare the collector, and forked workers, their upkeep.
+        gc.freeze()
         check_in(self.flow, context)
 
         from airflow_flowopt.operators.host import AirflowHost
@@ -125,7 +129,7 @@ class SegmentOperator(BaseOperator):
         if bundle is None or not bundle.supports_versioning:
             return
         for step in map(self.program.shape.flow.by_name.__getitem__, self.segment.steps):
-            if isinstance(step.operation, Write) and not step.when:
+            if isinstance(step.operation, Write) and is_wanted(step, host):
                 path = absolute(host.text(step.operation.path), host.text(self.program.base))
                 if path.startswith(os.path.join(bundle.path, "")):
                     raise step.error(

@@ -8,14 +8,13 @@ from datetime import datetime
 from pathlib import Path
 
 from airflow_flowopt.engines.duckdb.session import Session, session
-from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.stages import recorded, run_stages
-from airflow_flowopt.runtime.store import Beginning, Store, folder_name
+from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 _RECEIPT = "receipt.json"
@@ -49,8 +48,7 @@ def run_segment(
     upstream = [_receipt(store, path) for path in receipts]
     folder = attempt.run / folder_name(segment.task_id) / attempt.task_clearing
     with scratch_folder() as scratch:
-        beginning = begin(program, attempt, scratch)
-        now = upstream[0].now if upstream else beginning.now
+        now = upstream[0].now if upstream else attempt.now.isoformat()
         with open_session(
             program, scratch, datetime.fromisoformat(now), attempt.limits, host
         ) as db:
@@ -112,18 +110,3 @@ def _receipt(store: Store, path: str) -> Receipt:
     if (receipt := store.read(path, Receipt)) is None:
         raise store.missing(path)
     return receipt
-
-
-def begin(program: Program, attempt: Attempt, scratch: Path) -> Beginning:
-    """Airflow would let a deploy change a run's tasks midway, and call the mixture a success."""
-    name = f"shape-{attempt.run_clearing}.json"
-    tasks = tuple(segment.task_id for segment in program.shape.segments)
-    ours = Beginning(program.shape.fingerprint, attempt.now.isoformat(), tasks)
-    if (beginning := attempt.run.read(name, Beginning)) is None:
-        attempt.run.write(name, beginning := ours, scratch)
-    if beginning.shape != ours.shape:
-        raise FlowError(
-            "The flow's tasks have changed since this run began, so work could be left undone or "
-            "done twice. Clear the whole run, or start a new one."
-        )
-    return beginning

@@ -1,6 +1,5 @@
 """What a run keeps in the store: hand-offs between tasks, and checkpoints for retries.
 
-    <store>/<dag>/<run>/shape-<clearing>.json      the shape that the run began with
     <store>/<dag>/<run>/<task>/<clearing>/         one task's tables, checkpoints and receipt
 
 Tables are Parquet and the rest is versioned JSON. A table counts only once some JSON names it.
@@ -10,7 +9,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -27,13 +26,6 @@ if TYPE_CHECKING:
     from airflow_flowopt.engines.duckdb.session import Saved, Session
 
 Record = TypeVar("Record")
-
-
-@dataclass(frozen=True)
-class Beginning:
-    shape: str
-    now: str
-    tasks: tuple[str, ...] = ()
 
 
 def folder_name(text: str) -> str:
