@@ -28,7 +28,7 @@ bench: install  ## the benchmarks at full size; see docs/benchmarks.md
 	$(BIN)/python -m benchmarks.ordering
 	$(BIN)/python -m benchmarks.planning
 
-# Every task imports the package anew, and may not be allowed to leave bytecode behind.
+# Bytecode is compiled here, as pip would, since every task imports anew and may not leave any.
 install: $(INSTALLED)
 	@$(BIN)/python -m compileall -q airflow_flowopt
 
@@ -38,8 +38,8 @@ pins: | $(BIN)/uv  ## pin what pyproject.toml newly asks for; ARGS=--upgrade mov
 
 # pyproject.toml holds the entry points, which only an install registers.
 $(INSTALLED): $(PINS) pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--requirement $(PINS) --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement $(PINS) --editable .
+	-$(BIN)/python -m compileall -qq -j 0 .venv/lib
 	touch $@
 
 $(BIN)/uv: | $(BIN)/python

@@ -24,7 +24,7 @@ def plan(
     skipped: Collection[str] = (),
     beliefs: Beliefs | None = None,
 ) -> Plan:
-    """The best plan by these beliefs, or else by the catalog's latest. Those price it either way."""
+    """The best plan by these beliefs, or else by the latest, which price it either way."""
     catalog = catalog or Catalog()
     written, context = prepared(shape, catalog, cores, skipped, beliefs)
     unordered, graph = rewritten(written, context)

@@ -149,8 +149,8 @@ class Generator:
     def _source(self):
         random = self.random
         count = random.choice([0, 1, 3, 6, 8, 8, 12])
-        texts = ["3", "12", "7", "12"] + random.choice([[], ["n/a"], ["n/a", "", None]])
-        numbers = [0, 1, 3, 4] + random.choice([[], [2], [2, None], [2, None]])
+        texts = ["3", "12", "7", "12", *random.choice([[], ["n/a"], ["n/a", "", None]])]
+        numbers = [0, 1, 3, 4, *random.choice([[], [2], [2, None], [2, None]])]
         names = ["ik", self._fresh("i"), random.choice(["sa", self._fresh("s")])]
         rows = [
             {name: random.choice(numbers if name[0] == "i" else texts) for name in names}
