@@ -55,7 +55,8 @@ def _alternatives(plans: Sequence[Mapping[str, Any]]) -> list[str]:
         place for place, names in enumerate(zip(*orders, strict=False)) if len(set(names)) > 1
     ]
     return [
-        f"{rank}. {_seconds(plan['estimate']['seconds'])}: "
+        f"{rank}. {_seconds(plan['estimate']['seconds'])}, "
+        f"{plan['estimate']['work'] / max(plans[0]['estimate']['work'], 1e-12):.2f} times the work: "
         + ", ".join(plan["order"][differing[0] : differing[-1] + 1])
         for rank, plan in enumerate(plans if differing else (), 1)
     ]

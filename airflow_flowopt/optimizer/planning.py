@@ -16,6 +16,8 @@ from airflow_flowopt.optimizer.rules import RULES, Rule
 from airflow_flowopt.optimizer.rules.order_steps import order_steps
 from airflow_flowopt.optimizer.stages import stages
 
+SHARE_CALLS = "share_calls"
+
 
 def plan(
     shape: Shape,
@@ -30,7 +32,7 @@ def plan(
     unordered, graph = rewritten(written, context)
     if shape.applies(order_steps.__name__):
         context.decisions.extend(refusals(graph, order_steps.__name__))
-    if shape.optimized:
+    if shape.applies(SHARE_CALLS):
         context.decisions.extend(_shared_calls(graph))
     graph = guarded(unordered, graph)
     decisions = tuple(dict.fromkeys(context.decisions))
@@ -72,7 +74,7 @@ def _shared_calls(graph: Graph) -> Iterator[Decision]:
             first = firsts.setdefault(node.function.key, node.label)
             if first != node.label:
                 reason = f"within a task, it reuses the results of '{first}' for equal inputs"
-                yield Decision("share_calls", "merged", node.label, reason)
+                yield Decision(SHARE_CALLS, "merged", node.label, reason)
 
 
 def _stage_of(shape: Shape) -> Mapping[str, object]:

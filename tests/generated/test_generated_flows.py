@@ -54,28 +54,34 @@ def _allow(kind_of_obstacle):
     return lambda patch: patch.setattr(precedence, "_trait_obstacle", obstacle)
 
 
+# Each with the first seed whose flow shows it, which spares the test the flows before.
 BROKEN_RULES = {
-    "filters cross limits and windows": _allow("depends on which rows it sees"),
-    "filters on any column cross distinct": _allow("is not a key"),
-    "external functions move ahead of filters": _allow("it is external"),
-    "steps cross the padded side of a join": lambda patch: patch.setitem(
-        traits.JOINS, "left", traits.JOINS["inner"]
+    "filters cross limits and windows": (20, _allow("depends on which rows it sees")),
+    "filters on any column cross distinct": (185, _allow("is not a key")),
+    "external functions move ahead of filters": (60, _allow("it is external")),
+    "steps cross the padded side of a join": (
+        5,
+        lambda patch: patch.setitem(traits.JOINS, "left", traits.JOINS["inner"]),
     ),
-    "the kept side of an outer join is reduced": lambda patch: patch.setitem(
-        _SIDES_THAT_MUST_MATCH, "left", (0,)
+    "the kept side of an outer join is reduced": (
+        5,
+        lambda patch: patch.setitem(_SIDES_THAT_MUST_MATCH, "left", (0,)),
     ),
-    "moved steps have no guards": lambda patch: patch.setattr(
-        planning, "guarded", lambda _, moved: moved
+    "moved steps have no guards": (
+        90,
+        lambda patch: patch.setattr(planning, "guarded", lambda _, moved: moved),
     ),
-    "marked rows never raise": lambda patch: patch.setattr(
-        Evaluator, "_raise_if_marked", lambda *_: None
+    "marked rows never raise": (
+        155,
+        lambda patch: patch.setattr(Evaluator, "_raise_if_marked", lambda *_: None),
     ),
 }
 
 
 @pytest.mark.parametrize("fault", BROKEN_RULES)
 def test_a_broken_rule_is_caught(fault, trials, monkeypatch):
-    BROKEN_RULES[fault](monkeypatch)
+    first, breaks = BROKEN_RULES[fault]
+    breaks(monkeypatch)
     with pytest.raises(AssertionError, match=r"output \d+ is|failed with|external calls"):
-        for number in range(1000):
+        for number in range(first, first + 1000):
             trials.compare(random.Random(number))

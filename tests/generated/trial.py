@@ -112,7 +112,11 @@ class Trials:
         others = [rule for rule in RULE_NAMES if rule != "merge_steps"]
         yield "written", flow, {"optimize": False} if as_tasks else {"disabled_rules": others}
         yield "optimized", flow, {}
-        for rule in (rule for rule in others if rule not in ("retune", "sample", "follow_drift")):
+        for rule in (
+            rule
+            for rule in others
+            if rule not in ("retune", "sample", "follow_drift", "share_calls")
+        ):
             on = {rule, "order_steps"} if rule.startswith(NEED_ORDERING) else {rule}
             yield f"only {rule}", flow, {"disabled_rules": [r for r in others if r not in on]}
         for number in range(3):

@@ -192,6 +192,14 @@ def test_a_function_with_few_distinct_inputs_counts_as_cheap(here, tables):
     assert order_of(here, tables[0].filter(by_row).filter(by_key)) == ["by_key", "by_row"]
 
 
+@pytest.mark.parametrize(("disabled", "calls"), [([], 100), (["share_calls"], SIZE)])
+def test_equal_inputs_share_a_call_unless_that_is_turned_off(here, tables, disabled, calls):
+    counted = Counted()
+    tables[0].flow.disabled_rules = disabled
+    here.result(tables[0].derive(m=counted.function.bind(n="k")))
+    assert len(counted.inputs) == calls
+
+
 def test_after_pins_a_function(here, tables):
     @udf(pure=True, cost=1e-9, selectivity=0.01, after=["slow"])
     def risky(n: int) -> bool:

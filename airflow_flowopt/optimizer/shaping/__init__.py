@@ -8,6 +8,7 @@ from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES
+from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.optimizer.rules import RULES
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
@@ -25,6 +26,7 @@ RULE_NAMES = (
     SPLIT_CONDITIONS,
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
+    SHARE_CALLS,
     RETUNE,
     SAMPLE,
     FOLLOW_DRIFT,

@@ -19,6 +19,7 @@ from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
 from airflow_flowopt.model.operations import Derive
 from airflow_flowopt.model.schema import has_loose_equality
+from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
@@ -98,7 +99,9 @@ class Calls:
         arguments = [identifier(slot) for slot in slots(node.reads[0])]
         selected = f"SELECT {listed(arguments)} FROM ({source.sql})"
         types = [column.type for column in self._session.describe(selected)][: len(arguments)]
-        if node.shares_calls and source.rows and self._repeats(node, arguments, source):
+        # Also as written, since it changes no plan. An external function's author has asked for it.
+        shares = node.traits.external or SHARE_CALLS not in self._program.shape.disabled_rules
+        if node.shares_calls and shares and source.rows and self._repeats(node, arguments, source):
             keys = _keys(arguments, types)
             results = self._once_each(node, source, arguments, types, keys)
             on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
