@@ -54,9 +54,10 @@ def _alternatives(plans: Sequence[Mapping[str, Any]]) -> list[str]:
     differing = [
         place for place, names in enumerate(zip(*orders, strict=False)) if len(set(names)) > 1
     ]
+    least = plans[0]["estimate"]["work"] or 1
     return [
         f"{rank}. {_seconds(plan['estimate']['seconds'])}, "
-        f"{plan['estimate']['work'] / max(plans[0]['estimate']['work'], 1e-12):.2f} times the work: "
+        f"{plan['estimate']['work'] / least:.2f} times the work: "
         + ", ".join(plan["order"][differing[0] : differing[-1] + 1])
         for rank, plan in enumerate(plans if differing else (), 1)
     ]
