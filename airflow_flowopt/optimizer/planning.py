@@ -17,6 +17,7 @@ from airflow_flowopt.optimizer.rules.order_steps import order_steps
 from airflow_flowopt.optimizer.stages import stages
 
 SHARE_CALLS = "share_calls"
+FAULTY_RULE = "the rule would have left it without a column, which is a fault in flowopt"
 
 
 def plan(
@@ -87,11 +88,13 @@ def _stage_of(shape: Shape) -> Mapping[str, object]:
 
 
 def _applied(rule: Rule, graph: Graph, context: Context) -> Graph:
-    context.rule = rule.__name__
+    """A rule that leaves a node without a column is at fault, and the flow runs without it."""
+    context.rule, noted = rule.__name__, len(context.decisions)
     changed = rule(graph, context)
-    if changed is not graph:
-        for node in changed:
-            for name, columns in zip(node.inputs, node.reads, strict=True):
-                if lost := set(slots(columns)) - changed.provides[name]:
-                    raise AssertionError(f"{context.rule} left {node.name} without {sorted(lost)}")
+    for node in changed if changed is not graph else ():
+        for name, columns in zip(node.inputs, node.reads, strict=True):
+            if not changed.provides[name].issuperset(slots(columns)):
+                del context.decisions[noted:]
+                context.note("refused", node.label, FAULTY_RULE)
+                return graph
     return changed

@@ -46,7 +46,8 @@ class Link:
 
     def gives(self, graph: Graph) -> frozenset[str]:
         """The slots that the chain has only after this link."""
-        return self.node.written_slots.union(*(graph.provides[name] for name in self.other_inputs))
+        shown = self.other_inputs if len(self.node.passed_inputs) > 1 else ()
+        return self.node.written_slots.union(*(graph.provides[name] for name in shown))
 
 
 Chain = tuple[Link, ...]

@@ -12,7 +12,7 @@ from upath import UPath
 from airflow_flowopt import Flow, FlowError
 from airflow_flowopt.engines.duckdb.session import session
 from airflow_flowopt.optimizer import tuning
-from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.planning import FAULTY_RULE, plan
 from airflow_flowopt.optimizer.shaping import RULE_NAMES, shape_of
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.runtime import catalog, segment
@@ -162,6 +162,7 @@ class Trials:
     def _planning(self, plan):
         def planned(shape, *data):
             found = plan(shape, *data)
+            assert FAULTY_RULE not in {decision.reason for decision in found.decisions}
             if data and self._is_one_stage:
                 self._unless_seen(
                     *((n.name, n.inputs, n.reads, n.writes, n.error) for n in found.graph)

@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_flowopt import udf
+from airflow_flowopt.optimizer import planning
 
 SIZE = 1000
 
@@ -198,6 +199,16 @@ def test_equal_inputs_share_a_call_unless_that_is_turned_off(here, tables, disab
     tables[0].flow.disabled_rules = disabled
     here.result(tables[0].derive(m=counted.function.bind(n="k")))
     assert len(counted.inputs) == calls
+
+
+def test_a_faulty_rule_is_left_out_and_named(here, tables, monkeypatch):
+    def loses_a_column(graph, context):
+        return graph.without(["derive_j"])
+
+    monkeypatch.setattr(planning, "RULES", (loses_a_column,))
+    rows = tables[1].derive(j="k + 1").select("j")
+    assert here.result(rows) == [(1,), (2,)]
+    assert "a fault in flowopt" in here.reasons(rows.flow, "write_out")
 
 
 def test_after_pins_a_function(here, tables):
