@@ -25,7 +25,7 @@ def reduce_by_semi_joins(graph: Graph, context: Context) -> Graph:
         for side in _SIDES_THAT_MUST_MATCH.get(join.operation.how, ()):
             if not _could_gain(graph, join, side, context):
                 continue
-            reducer = _reducer(join, join.operation, side, _matched(graph, join, side, context))
+            reducer = _reducer(join, join.operation, side, _hints(graph, join, side, context))
             reduced = with_input(join, side, reducer.name)
             if side in join.traits.row_wise:
                 own = context.model.estimates(graph.with_changed(reducer))[reducer.name]
@@ -57,14 +57,16 @@ def _spares_more(ordered: Graph, reducer: Node, join: Node) -> bool:
     return any(node.is_costly and reducer.name in ordered.ancestors[node.name] for node in between)
 
 
-def _matched(graph: Graph, join: Node, side: int, context: Context) -> float:
-    """The share of a side's rows that find a partner: all that the join keeps, if it drops some."""
-    estimates = context.model.estimates(graph)
+def _hints(graph: Graph, join: Node, side: int, context: Context) -> Hints:
+    """It costs what the join costs, and keeps all that the join keeps, if that drops some."""
+    model = context.model
+    estimates = model.estimates(graph)
     kept = estimates[join.name].rows_out / estimates[join.inputs[side]].rows_out
-    return kept if kept < 1 and side in join.traits.row_wise else priors.MATCHED
+    matched = kept if kept < 1 and side in join.traits.row_wise else priors.MATCHED
+    return Hints(None if model.counts_every_input(join) else model.cost(join), matched)
 
 
-def _reducer(join: Node, operation: Join, side: int, matched: float) -> Node:
+def _reducer(join: Node, operation: Join, side: int, hints: Hints) -> Node:
     on = tuple(pair[::-1] for pair in operation.on) if side else operation.on
     return replace(
         join,
@@ -76,5 +78,5 @@ def _reducer(join: Node, operation: Join, side: int, matched: float) -> Node:
         reads=join.reads[::-1] if side else join.reads,
         writes=(),
         key=f"{join.key}-semi{side}",
-        hints=Hints(join.hints.cost, matched),
+        hints=hints,
     )
