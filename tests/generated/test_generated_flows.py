@@ -43,7 +43,7 @@ def test_every_plan_gives_the_interpreters_rows(trials):
     assert all(trials.fired[rule] for rule in ("order_steps", "remove_unused", "guards"))
 
 
-@pytest.mark.parametrize("number", [12937, 13519, 29117])
+@pytest.mark.parametrize("number", [12937, 13519, 17524, 26224, 29117])
 def test_flows_that_once_went_wrong(trials, number):
     trials.compare(random.Random(number))
 

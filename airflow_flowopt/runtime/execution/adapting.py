@@ -126,9 +126,7 @@ class AdaptiveRun:
         measured = self._observer(region, evaluator).observations(region.nodes)
         self._evaluator.report.add_part(evaluator.report, region.graph, region.nodes)
         for other, node in region.with_each_dropper_first() if each_first else ():
-            probe = self._evaluator_for(
-                other, {name: evaluator.relations[name] for name in node.inputs}
-            )
+            probe = self._evaluator_for(other, {n: evaluator.ready(n) for n in node.inputs})
             probe.report.rows.update(
                 {name: evaluator.report.rows_of(region.graph, name) or 0 for name in node.inputs}
             )

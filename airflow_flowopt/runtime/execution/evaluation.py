@@ -58,6 +58,7 @@ class Evaluator:
     ) -> "Evaluator":
         """One for the same stage in another order, in which some nodes have other rows.
 
+        What is `given` must be ready: this one could not evaluate its nodes one by one.
         `carried` names a further column for some nodes to hand on.
         """
         other = copy(self)
