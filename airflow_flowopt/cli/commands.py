@@ -3,6 +3,7 @@
 This module loads nothing heavy, so that `--help` and other `airflow` commands stay fast.
 """
 
+import gc
 import sys
 import time
 from argparse import Namespace
@@ -30,6 +31,7 @@ class Command:
             # Airflow logs to the standard output that it finds on import, but that is for results.
             with redirect_stdout(sys.stderr):
                 module = import_module(f"airflow_flowopt.cli.{self.name}")
+            gc.freeze()  # Collecting Airflow's objects at exit would take a third of a second.
             getattr(module, self.name)(arguments)
         except FlowError as error:
             print(f"flowopt: {error}", file=sys.stderr)

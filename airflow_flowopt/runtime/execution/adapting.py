@@ -29,7 +29,8 @@ _FEWEST_ROWS = 500
 # Each round of a sample is four times the one before, for as long as that costs little.
 _ROUNDS, _MOST_OF_ROWS, _MOST_OF_TIME = (24, 96, 384, 1536), 0.05, 0.03
 # Only what runs ahead of the last function could be spared by another order.
-_SPARABLE_SHARE, _SLICE_SECONDS, _MOST_SLICES = 0.25, 0.6, 8
+# Each slice starts workers anew, so it must hold enough work to pay for that.
+_SPARABLE_SHARE, _SLICE_SECONDS, _MOST_SLICES = 0.25, 4.0, 8
 _CLEAR_GAIN, _LEAST_SECONDS = 0.1, 0.02
 
 
@@ -99,9 +100,11 @@ class AdaptiveRun:
             yield rest
             return
         size = -(-rows // count)
+        rest = self._saved(rest.sql)  # Numbered once, so that a slice skips the other row groups.
         for start in range(0, rows, size):
             within = f"{identifier(_PLACE)} BETWEEN {start} AND {start + size - 1}"
-            yield self._saved(f"SELECT * FROM ({rest.sql}) WHERE {within}")
+            part = f"SELECT * FROM ({rest.sql}) WHERE {within}"
+            yield Relation(part, self._place.session.count(part), ready=True)
 
     def _slices(self, rows: int) -> int:
         if not self._shape.applies(FOLLOW_DRIFT):
