@@ -2,8 +2,11 @@
 
 import pytest
 
-from airflow_flowopt import udf
+from airflow_flowopt import Flow, udf
+from airflow_flowopt.costs.statistics import Conditional, StepModel
 from airflow_flowopt.optimizer import planning
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.shaping import shape_of
 
 SIZE = 1000
 
@@ -275,3 +278,23 @@ def test_objectives_choose_their_own_order(here, objective, first):
     rows = rows.filter("a > 1").hint(name="cheap", cost=2, selectivity=0.1)
     rows = rows.filter("b > 0").hint(name="cheapest", cost=1, selectivity=0.9)
     assert order_of(here, rows)[1] == first
+
+
+def test_a_join_measured_as_slow_is_not_done_twice():
+    @udf(pure=True)
+    def key_of(n: int) -> int:
+        return n % 100
+
+    flow = Flow("slow_join")
+    rows = flow.read("numbers.parquet").derive(m=Counted().function).filter("m > 5")
+    rows.derive(k=key_of).join(flow.read("keys.parquet"), "k").write("out.parquet")
+    shape = shape_of(flow.spec())
+    written, _ = planning.prepared(shape, Catalog(), 1, (), None)
+    beliefs = {
+        written["join_k"].key: StepModel(cost=2e-5, selectivities=(Conditional((), 0.15, 1.0),)),
+        written["costly"].key: StepModel(cost=5e-5),
+        written["key_of"].key: StepModel(cost=1e-6),
+    }
+    decisions = planning.plan(shape, beliefs=beliefs).decisions
+    assert not [one for one in decisions if one.rule == "reduce_by_semi_joins"]
+    assert [one for one in decisions if one.rule == "order_steps"]
