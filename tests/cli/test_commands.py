@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -154,7 +155,10 @@ def test_an_interrupt_stops_a_long_query_and_leaves_no_output(here):
         endless = "SELECT count(*) n FROM range(10_000_000_000_000) t(i) WHERE i % 7 = 3"
         Flow("f").sql(endless).write("n.csv")
     """)
-    with subprocess.Popen([BIN / "flowopt", "run", file], env=os.environ) as process:
+    # A test run that was started in the background ignores interrupts, and would pass that on.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    command = [BIN / "flowopt", "run", file]
+    with subprocess.Popen(command, env=os.environ, preexec_fn=listen) as process:
         try:
             while process.poll() is None and not list(here.folder.glob(".flowopt-*")):
                 time.sleep(0.05)
