@@ -2,6 +2,7 @@
 
 import os
 import random
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -102,4 +103,6 @@ def _write_whole(table: pa.Table, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     writers[path.suffix](table, partial)
-    partial.replace(path)
+    with suppress(FileExistsError):  # Another run got there first, and may be reading its file.
+        path.hardlink_to(partial)
+    partial.unlink()

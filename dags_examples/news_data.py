@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 
@@ -56,7 +57,9 @@ def ensure_crawl(
     folder.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     pyarrow.parquet.write_table(pa.Table.from_pylist(pages), partial)
-    partial.replace(path)
+    with suppress(FileExistsError):  # Another run got there first, and may be reading its file.
+        path.hardlink_to(partial)
+    partial.unlink()
 
 
 def _page(rng: random.Random, number: int, reports: Sequence[Sequence[str]]) -> dict[str, str]:
