@@ -8,8 +8,8 @@ INSTALLED := .venv/.installed
 test: install  ## every test, those under a real scheduler included
 	$(BIN)/pytest $(ARGS)
 
-quick: install  ## the tests that start no scheduler
-	$(BIN)/pytest -m "not scheduler" $(ARGS)
+quick: install  ## the tests that start no scheduler and no Spark
+	$(BIN)/pytest -m "not scheduler and not spark" $(ARGS)
 
 lint: install  ## style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -47,7 +47,10 @@ class Draft:
             case op.Task(operator):
                 return operator
         subject = re.sub(r"\W+", "_", _subject(self.operation)).strip("_")
-        return f"{self.operation.verb}_{subject}" if subject else self.operation.verb
+        if isinstance(self.operation, op.ReadTable) and self.operation.query:
+            return "read_query"
+        verb = self.operation.verb
+        return f"{verb.removesuffix('_table')}_{subject}" if subject else verb
 
 
 def part_name(part: op.Assignment) -> str:
@@ -72,6 +75,8 @@ def _subject(operation: op.Operation) -> str:
             parts = JINJA.sub("", shown(path).partition("?***")[0]).split("/")
             stems = (part.partition(".")[0] for part in reversed(parts))
             return next((stem.strip("_-") for stem in stems if re.search(r"[^\W\d_]", stem)), "")
+        case op.ReadTable(name=name) | op.WriteTable(name=name):
+            return JINJA.sub("", name).rpartition(".")[2]
         case op.Derive((part, *_)):
             return part.column or ""
         case op.Explode(column) | op.Select((column, *_)) | op.Drop((column, *_)):

@@ -13,7 +13,7 @@ from airflow_flowopt.authoring.assembly import assemble
 from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
 from airflow_flowopt.authoring.queries import query_operation
 from airflow_flowopt.authoring.signatures import Role
-from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text
+from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
 from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError, suggest
@@ -81,6 +81,19 @@ class Flow:
         """Parquet, CSV or JSON Lines: a file, folder, glob or URL."""
         return self._rows(
             "read", lambda: op.Read(path_text(path), read_options(**options), conn_id)
+        )
+
+    def read_table(self, name: str, *, conn_id: str) -> Rows:
+        """A PostgreSQL table or view, as `name` or `schema.name`."""
+        return self._rows(
+            "read_table", lambda: op.ReadTable(text_of("conn_id", conn_id), text_of("name", name))
+        )
+
+    def read_query(self, sql: str, *, conn_id: str) -> Rows:
+        """The rows of a query in PostgreSQL's own dialect, which runs there as it is."""
+        return self._rows(
+            "read_query",
+            lambda: op.ReadTable(text_of("conn_id", conn_id), query=text_of("sql", sql)),
         )
 
     def source(self, generator: Callable[..., Any]) -> Rows:

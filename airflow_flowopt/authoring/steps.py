@@ -249,6 +249,26 @@ class Rows(Step):
 
         return Step(self.flow, self.flow.add("write", operation, [self]))
 
+    def write_table(
+        self,
+        name: str,
+        *,
+        conn_id: str,
+        mode: op.WriteMode | None = None,
+        key: Names | None = None,
+        where: str | None = None,
+    ) -> Step:
+        """`mode` is `replace` (all rows, or those of `where`), `append`, or `upsert` by `key`."""
+
+        def operation() -> op.Operation:
+            if mode is None:
+                raise FlowError('write_table() needs mode="replace", "append" or "upsert".')
+            _names(where, what="SQL")
+            target = text_of("conn_id", conn_id), text_of("name", name)
+            return op.WriteTable(*target, mode, _names(key), where)
+
+        return Step(self.flow, self.flow.add("write_table", operation, [self]))
+
     def pipe(self, steps: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """Add the steps that a function of these rows adds. They are optimized like any others."""
         return steps(self, *args, **kwargs)
@@ -275,6 +295,12 @@ def path_text(path: object) -> str:
     if not isinstance(path, str | os.PathLike) and not hasattr(path, "protocol"):
         raise FlowError(f"Expected a path or URL, not a {type(path).__name__}.")
     return str(path)
+
+
+def text_of(parameter: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise FlowError(f"{parameter}= is text, not {value!r}.")
+    return value
 
 
 def _names(*given: Names | None, what: str = "a column's name") -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.plan import Role
 from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.check_in import check_in_hook
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
@@ -19,6 +20,8 @@ from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
+
+_OPERATORS: Mapping[Role, type[SegmentOperator]] = {"compute": SegmentOperator}
 
 
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
@@ -50,7 +53,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         else:
             if segment.follows:
                 options["trigger_rule"] = "none_failed"
-            task = SegmentOperator(
+            task = _OPERATORS[segment.role](
                 program=program,
                 segment=segment,
                 flow=in_dag,

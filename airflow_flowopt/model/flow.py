@@ -15,6 +15,7 @@ from airflow_flowopt.model.operations import (
     Sink,
     Task,
     Write,
+    WriteTable,
     definition,
     functions_in,
 )
@@ -28,6 +29,7 @@ class Hints:
     cost: float | None = None
     selectivity: float | None = None
     rows: float | None = None
+    engine: str | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Step:
     def has_effect(self) -> bool:
         """Whether the step must run even if nothing uses its rows."""
         match self.operation:
-            case Write() | Sink() | Check():
+            case Write() | WriteTable() | Sink() | Check():
                 return True
             case Task(pure=pure):
                 return not pure

@@ -12,6 +12,7 @@ from airflow_flowopt.model.paths import any_overlap
 from airflow_flowopt.model.sql import facts, reads_files
 
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
+WriteMode = Literal["replace", "append", "upsert"]
 Pairs = tuple[tuple[str, str], ...]
 
 # A URL may hold a token, which no stored plan may.
@@ -24,6 +25,15 @@ class Read:
     options: ReadOptions = field(default_factory=ReadOptions)
     conn_id: str | None = None
     verb: Literal["read"] = "read"
+
+
+@dataclass(frozen=True)
+class ReadTable:
+    conn_id: str
+    name: str = ""
+    query: str = ""
+    """In place of a name: a query in the server's own dialect, of which nothing is known."""
+    verb: Literal["read_table"] = "read_table"
 
 
 @dataclass(frozen=True)
@@ -193,6 +203,25 @@ class Write:
 
 
 @dataclass(frozen=True)
+class WriteTable:
+    conn_id: str
+    name: str
+    mode: WriteMode
+    key: tuple[str, ...] = ()
+    where: str | None = None
+    verb: Literal["write_table"] = "write_table"
+
+    def __post_init__(self) -> None:
+        if self.mode not in get_args(WriteMode):
+            known = suggest(str(self.mode), get_args(WriteMode))
+            raise FlowError(f"There is no mode={self.mode!r}.{known}")
+        if bool(self.key) != (self.mode == "upsert"):
+            raise FlowError('mode="upsert" needs key=, and no other mode takes one.')
+        if self.where is not None and self.mode != "replace":
+            raise FlowError('where= says which rows mode="replace" replaces.')
+
+
+@dataclass(frozen=True)
 class Sink:
     function: Function
     parameters: tuple[str, ...]
@@ -265,7 +294,7 @@ class SkipIfEmpty:
 Operation = (
     Read | Source | Derive | Filter | Rejects | Select | Drop | Rename | Explode | Join | Aggregate
     | Union | Distinct | Sort | Limit | Apply | Check | Query | Write | Sink | Task
-    | Stored | Handoff | Relabel | Raise | SkipIfEmpty
+    | ReadTable | WriteTable | Stored | Handoff | Relabel | Raise | SkipIfEmpty
 )  # fmt: skip
 
 

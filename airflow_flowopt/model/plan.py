@@ -8,7 +8,9 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import FlowSpec, Options
 from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.placement import Site
 
+Role = Literal["compute", "stage_in", "stage_out", "move", "recovery_point"]
 Change = Literal["moved", "removed", "narrowed", "merged", "split", "introduced", "refused"]
 
 
@@ -32,6 +34,7 @@ class Segment:
     """Tasks that come first, but may have been skipped."""
     options: Options = field(default_factory=Options)
     engine: str = "duckdb"
+    role: Role = "compute"
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ class Plan:
     estimate: Estimate
     decisions: tuple[Decision, ...] = ()
     """Those made inside segments; the shape has its own."""
+    sites: Mapping[str, Site] = field(default_factory=dict)
+    """By node. One that is not here runs on DuckDB."""
 
     @property
     def order(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """A graph under construction, and what the names of columns mean at each point of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_flowopt.costs.statistics import Knowledge
@@ -9,6 +9,7 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import Hints, Step
 from airflow_flowopt.model.graph import Columns, Graph, Node, slot_of, slots
 from airflow_flowopt.model.operations import Operation, Query, definition
+from airflow_flowopt.model.placement import Offer
 from airflow_flowopt.model.query_trees import Parser
 from airflow_flowopt.model.schema import Column, Schema, refuse_for_python
 from airflow_flowopt.model.sql import facts, named_columns
@@ -30,6 +31,8 @@ class Catalog:
 
     parser: Parser | None = None
     knowledge = Knowledge()
+    offers: Sequence[Offer] = ()
+    """The engines besides DuckDB that the run may use."""
 
     def stored(self, step: Step) -> Table | None:
         """The result of a step that has already run."""
