@@ -1,0 +1,24 @@
+"""How many bytes rows take."""
+
+from collections.abc import Iterable
+
+from airflow_flowopt.model.graph import Graph
+
+_USUAL_BYTES, _NESTED_BYTES = 8, 64
+_BYTES = {"BOOLEAN": 1, "TINYINT": 1, "SMALLINT": 2, "INTEGER": 4, "FLOAT": 4, "DATE": 4}
+_BYTES |= {"HUGEINT": 16, "UUID": 16, "INTERVAL": 16, "VARCHAR": 24, "JSON": 64, "BLOB": 64}
+# Where a source's columns are not known, later steps name only some of those that travel.
+_UNKNOWN_ROW = 64
+
+
+def width(graph: Graph, slots: Iterable[str]) -> float:
+    """The bytes of one row of these slots."""
+    types = [graph.types.get(slot, "") for slot in slots]
+    known = max(sum(map(_bytes_of, types)), 1)
+    return known if all(types) else max(known, _UNKNOWN_ROW)
+
+
+def _bytes_of(type_name: str) -> int:
+    if type_name.endswith("]") or type_name.startswith(("STRUCT", "MAP")):
+        return _NESTED_BYTES
+    return _BYTES.get(type_name, _USUAL_BYTES)
