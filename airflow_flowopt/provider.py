@@ -44,6 +44,12 @@ def get_provider_info() -> dict[str, Any]:
                         "worker must see it. Empty means flowopt/ under AIRFLOW_HOME.",
                         "",
                     ),
+                    "retention_days": _option(
+                        "How long a run's checkpoints and hand-offs stay after its last task, "
+                        "so that it can be resumed or cleared.",
+                        "7",
+                        "float",
+                    ),
                     "workers": _option(
                         "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
                     ),

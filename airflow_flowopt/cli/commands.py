@@ -98,4 +98,12 @@ COMMANDS = (
             _flag("--check", "write nothing, and fail if the lock is missing, stale or unreadable"),
         ),
     ),
+    Command(
+        "clean",
+        "Remove what killed tasks left, and old runs' checkpoints and hand-offs",
+        (
+            _value("--older-than", "DAYS", "by default [flowopt] retention_days", type=float),
+            _flag("--dry-run", "only say what would be removed"),
+        ),
+    ),
 )

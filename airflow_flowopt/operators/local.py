@@ -108,7 +108,7 @@ class LocalRun:
             self._run_tasks(attempt)
         except BaseException:
             self._learn(folder)
-            if folder.names() == [_BEGINNING]:
+            if not folder.has_files(besides=_BEGINNING):
                 folder.remove()
             else:
                 self._log(f"To resume, repeat the command with --run-id {self._request.run_id}")

@@ -1,6 +1,7 @@
 """The `[flowopt]` section of Airflow's configuration."""
 
 import os
+from datetime import timedelta
 
 from airflow.sdk import conf
 
@@ -24,6 +25,10 @@ def store_url() -> str:
 def limits() -> Limits:
     workers = conf.getint("flowopt", "workers", fallback=0) or 0
     return Limits(max(workers, 0), _text("memory_limit"))
+
+
+def retention() -> timedelta:
+    return timedelta(days=max(conf.getfloat("flowopt", "retention_days", fallback=7) or 0, 0))
 
 
 def _text(option: str) -> str:

@@ -1,6 +1,5 @@
 """Runs one task's share of a flow: from the receipts of earlier tasks to its own."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +9,8 @@ from pathlib import Path
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.cleaning.presence import at_work
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder as scratch_folder
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
@@ -46,8 +47,9 @@ def run_segment(
 ) -> Outcome:
     flow, store = program.shape.flow, Store(attempt.run.root)
     upstream = [_receipt(store, path) for path in receipts]
-    folder = attempt.run / folder_name(segment.task_id) / attempt.task_clearing
-    with scratch_folder() as scratch:
+    task = attempt.run / folder_name(segment.task_id)
+    folder = task / attempt.task_clearing
+    with scratch_folder() as scratch, at_work(task, scratch) as note_unfinished:
         now = upstream[0].now if upstream else attempt.now.isoformat()
         with open_session(
             program, scratch, datetime.fromisoformat(now), attempt.limits, host
@@ -65,6 +67,7 @@ def run_segment(
                 attempt.run,
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
+                note_unfinished=note_unfinished,
             )
             with recorded(place, scratch):
                 skipped = run_stages(place, segment, {n for r in upstream for n in r.skipped})
@@ -87,12 +90,6 @@ def tidy(segment: Segment, attempt: Attempt) -> None:
     tables = receipt.tables.values() if (receipt := folder.read(_RECEIPT, Receipt)) else ()
     for name in set(folder.names()) - {_RECEIPT, *(Path(t.saved.path).name for t in tables)}:
         folder.remove(name)
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="flowopt-") as folder:
-        yield Path(folder)
 
 
 @contextmanager

@@ -50,6 +50,11 @@ class Store:
             folder.fs.invalidate_cache()
             return sorted(child.name for child in folder.iterdir()) if folder.exists() else []
 
+    def has_files(self, besides: str = "") -> bool:
+        with explained("list", folder := self.root / self.path):
+            folder.fs.invalidate_cache()
+            return any(Path(path).name != besides for path in folder.fs.find(folder.path))
+
     def read(self, name: str, kind: type[Record]) -> Record | None:
         with (
             explained("read", file := self.root / self.relative(name)),

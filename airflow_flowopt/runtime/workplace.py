@@ -1,5 +1,6 @@
 """What all the stages of one task share, and what the task keeps for its retries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from upath import UPath
@@ -38,6 +39,8 @@ class Workplace:
     stages: list[StageRecord] = field(default_factory=list)
     seconds: float = 0.0
     """Inside steps so far."""
+    note_unfinished: Callable[[str], None] = lambda path: None
+    """Told of each local file outside the scratch folder that a kill would leave behind."""
 
     def record(self, checkpoints: Checkpoints) -> None:
         self.checkpoints = checkpoints

@@ -194,6 +194,7 @@ class Stage:
             self._refuse_stale_reads(node, os.path.realpath(target.path))
         staged = StagedFile(target, session.scratch)
         cleanup.callback(staged.discard)
+        self._place.note_unfinished(staged.path)
 
         def written(query: str) -> Relation:
             query = self._place.program.interceptor.written(

@@ -1,0 +1,37 @@
+"""`flowopt clean`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from datetime import timedelta
+
+from airflow.sdk import DAG
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.cleaning import scratch
+from airflow_flowopt.runtime.cleaning.runs import Swept, flow_folders, sweep_runs
+from airflow_flowopt.runtime.store import Store
+
+
+def clean(arguments: Namespace) -> None:
+    days = arguments.older_than
+    if days is not None and not 0 <= days <= timedelta.max.days:
+        raise FlowError(f"--older-than takes a number of days from 0, not {days}.")
+    retention = settings.retention() if days is None else timedelta(days=days)
+    verb, count, size = "would remove" if arguments.dry_run else "removed", 0, 0
+    for swept in _sweep(retention, arguments.dry_run):
+        print(f"{verb} {swept.what}: {swept.place}")
+        count, size = count + 1, size + swept.size
+    print(f"{verb} {count} item{'s' * (count != 1)}, {size / 1e6:,.1f} MB")
+
+
+def _sweep(retention: timedelta, dry_run: bool) -> Iterator[Swept]:
+    for folder in scratch.abandoned():
+        size = sum(file.lstat().st_size for file in folder.rglob("*"))
+        yield Swept("scratch folder", str(folder), size)
+        if not dry_run:
+            scratch.remove(folder)
+    store = Store(AirflowHost(DAG("flowopt_clean"), {"ds": ""}).location(settings.store_url()))
+    for flow in flow_folders(store):
+        yield from sweep_runs(flow, retention, dry_run)

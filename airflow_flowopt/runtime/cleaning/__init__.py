@@ -1,0 +1,1 @@
+"""Removes what runs no longer need, and what killed ones left."""

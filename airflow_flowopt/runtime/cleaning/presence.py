@@ -1,0 +1,58 @@
+"""A task says in the store that it is at work, and what it would leave elsewhere if killed."""
+
+import os
+import re
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from uuid import uuid4
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.runtime.cleaning.scratch import is_in_use
+from airflow_flowopt.runtime.store import Store
+
+PRESENCE = re.compile(r"at-work-[0-9a-f]{32}\.json")
+_UNFINISHED = re.compile(r"\.flowopt-[0-9a-f]{32}[^/]*")
+
+
+@dataclass(frozen=True)
+class Presence:
+    machine: str
+    scratch: str
+    unfinished: tuple[str, ...] = ()
+    """Outputs that are being written beside their targets."""
+
+    @property
+    def is_alive(self) -> bool | None:
+        """Only its own machine can tell."""
+        return is_in_use(self.scratch) if self.machine == socket.gethostname() else None
+
+    def leftovers(self) -> list[str]:
+        ours = (path for path in self.unfinished if _UNFINISHED.fullmatch(os.path.basename(path)))
+        return [path for path in ours if os.path.isfile(path)]
+
+
+@contextmanager
+def at_work(task: Store, scratch: Path) -> Iterator[Callable[[str], None]]:
+    """Gives a function to call with each unfinished output. Clears up after earlier tries."""
+    for name in filter(PRESENCE.fullmatch, task.names()):
+        with suppress(FlowError, OSError):
+            if (earlier := task.read(name, Presence)) and not earlier.is_alive:
+                for path in earlier.leftovers():
+                    os.unlink(path)
+                task.remove(name)
+    name, presence = f"at-work-{uuid4().hex}.json", Presence(socket.gethostname(), str(scratch))
+
+    def note(path: str) -> None:
+        nonlocal presence
+        if not Path(path).is_relative_to(scratch):
+            presence = replace(presence, unfinished=(*presence.unfinished, path))
+            task.write(name, presence, scratch)
+
+    task.write(name, presence, scratch)
+    try:
+        yield note
+    finally:
+        task.remove(name)
