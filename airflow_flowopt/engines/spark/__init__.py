@@ -1,0 +1,1 @@
+"""Spark: local, on a standalone master, or through Spark Connect."""

@@ -1,0 +1,141 @@
+"""What an Airflow connection says of a Spark cluster."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import quote
+
+from airflow_flowopt.model.errors import FlowError, suggest
+
+CONN_TYPES = ("spark", "spark_connect", "sc")
+Mode = Literal["local", "standalone", "connect"]
+
+_DEFAULT_PORTS = {"standalone": 7077, "connect": 15002}
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(?::(\d+))?")
+_LOCAL = re.compile(r"local(?:\[(\*|[1-9]\d*)\])?")
+_SIZE = re.compile(r"(\d+)\s*([kmgt])i?b?", re.IGNORECASE)
+_LEAST_MEMORY = 512 * 2**20
+# What the connections of Airflow's Spark provider hold, of which nothing applies here.
+_PROVIDERS_EXTRAS = (
+    *("queue", "deploy-mode", "spark-binary", "namespace", "principal", "keytab"),
+    *("deploy_mode", "spark_binary"),
+)
+_EXTRAS = (
+    *("executors", "executor_cores", "executor_memory", "dollars_an_hour"),
+    *("folder", "python", "wait", "use_ssl", "conf"),
+)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    mode: Mode = "local"
+    conn_id: str | None = None
+    addresses: tuple[tuple[str, int], ...] = ()
+    """Of the server, or of the master and its stand-bys."""
+    executors: int = 0
+    """The most that one task may use. In local mode these are threads, and 0 is every core."""
+    executor_cores: int = 1
+    executor_memory: int = 0
+    """The most bytes that one executor may have. 0 is no limit."""
+    dollars_an_hour: float = 0.0
+    """For each executor."""
+    folder: str = ""
+    """Where the task and the executors exchange files, if not in the store."""
+    python: str = ""
+    """The executors' interpreter."""
+    wait: float = 120.0
+    """Seconds that executors may take to do their first work."""
+    conf: Mapping[str, str] = field(default_factory=dict, repr=False)
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def url(self) -> str:
+        """Without credentials."""
+        if self.mode == "local":
+            return "local"
+        scheme = "sc" if self.mode == "connect" else "spark"
+        return f"{scheme}://{','.join(f'{host}:{port}' for host, port in self.addresses)}"
+
+    @property
+    def secret_url(self) -> str:
+        given = (f";{name}={quote(value, safe='')}" for name, value in self.credentials.items())
+        return f"{self.url}/{''.join(given)}"
+
+    def __str__(self) -> str:
+        return "local Spark" if self.mode == "local" else f"Spark at {self.url}"
+
+
+def cluster_of(connection: Any) -> Cluster:
+    try:
+        return _cluster(connection)
+    except ValueError as error:
+        raise FlowError(f"The Spark connection '{connection.conn_id}' {error}") from None
+
+
+def _cluster(connection: Any) -> Cluster:
+    if connection.conn_type not in CONN_TYPES:
+        raise ValueError(f"has the type '{connection.conn_type}', not spark or spark_connect.")
+    extras = {k: v for k, v in connection.extra_dejson.items() if v not in (None, "")}
+    for name in extras.keys() - {*_EXTRAS, *_PROVIDERS_EXTRAS}:
+        raise ValueError(f"has the unknown extra '{name}'.{suggest(name, _EXTRAS)}")
+    scheme, _, host = (connection.host or "local").rstrip("/").rpartition("://")
+    mode: Mode = "connect" if scheme == "sc" or connection.conn_type != "spark" else "standalone"
+    executors, addresses = 2, []
+    if mode == "standalone" and (local := _LOCAL.fullmatch(host)):
+        mode, executors = "local", int(local[1]) if local[1] not in (None, "*") else 0
+    else:
+        for address in host.split(","):
+            found = _ADDRESS.fullmatch(address)
+            if not found or scheme not in ("", "spark", "sc") or host in ("yarn", "local"):
+                raise ValueError(
+                    "must have as its host local, a standalone master (spark://host) or a Spark "
+                    "Connect server (sc://host). Reach YARN and Kubernetes through Spark Connect."
+                )
+            addresses.append((found[1], int(found[2] or connection.port or _DEFAULT_PORTS[mode])))
+    if not isinstance(conf := extras.get("conf", {}), dict):
+        raise ValueError("must have as its extra 'conf' a mapping of Spark's settings.")
+    credentials = {
+        "user_id": connection.login,
+        "token": connection.password,
+        "use_ssl": "true" if str(extras.get("use_ssl")).lower() == "true" else None,
+    }
+    return Cluster(
+        mode,
+        connection.conn_id,
+        tuple(addresses),
+        executors=int(_number(extras, "executors", executors, whole=True)),
+        executor_cores=int(_number(extras, "executor_cores", 1, whole=True)),
+        executor_memory=_bytes(extras.get("executor_memory")),
+        dollars_an_hour=_number(extras, "dollars_an_hour", 0.0),
+        folder=str(extras.get("folder", "")),
+        python=str(extras.get("python", "")),
+        wait=_number(extras, "wait", Cluster.wait, whole=True),
+        conf={name: _setting(value) for name, value in conf.items()},
+        credentials={name: value for name, value in credentials.items() if value},
+    )
+
+
+def _number(extras: Mapping[str, Any], name: str, default: float, whole: bool = False) -> float:
+    if name not in extras:
+        return default
+    if not re.fullmatch(r"[1-9]\d*" if whole else r"\d+(\.\d+)?", str(extras[name])):
+        wanted = "a whole number from 1" if whole else "a number from 0"
+        raise ValueError(f"must have as its extra '{name}' {wanted}, not {extras[name]!r}.")
+    return float(extras[name])
+
+
+def _bytes(size: object) -> int:
+    if size is None:
+        return 0
+    found = _SIZE.fullmatch(str(size))
+    total = int(found[1]) * 1024 ** ("kmgt".index(found[2].lower()) + 1) if found else 0
+    if total < _LEAST_MEMORY:
+        raise ValueError(
+            f"must have as its extra 'executor_memory' a size from 512m, such as 4g, not {size!r}."
+        )
+    return int(total)
+
+
+def _setting(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
