@@ -1,0 +1,44 @@
+"""The link from a task to its place in the plan. Every Airflow process loads this module."""
+
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+from airflow.sdk import BaseOperatorLink, conf
+
+TAG = "flowopt"
+"""Airflow shows the Plan tabs on the DAGs that have it."""
+DAG_TAB, RUN_TAB = "flowopt-plan", "flowopt-run"
+
+_OWN_OPERATORS = (
+    "airflow_flowopt.operators.segment.SegmentOperator",
+    "airflow_flowopt.sensors.statistics.StatisticsSensor",
+)
+
+
+def _named(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return type(name, (), {"__module__": module})
+
+
+class PlanLink(BaseOperatorLink):
+    """The API server makes it for our own operators, which spares their tasks an XCom."""
+
+    name = "Plan"
+    # Airflow compares only the names of these classes, so they need not be imported.
+    operators: ClassVar[list[Any]] = [_named(path) for path in _OWN_OPERATORS]
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        dag, run, task = (quote(i, safe="") for i in (ti_key.dag_id, ti_key.run_id, ti_key.task_id))
+        # Without a base URL, the link is relative to that of Airflow's page.
+        base = conf.get("api", "base_url", fallback="")
+        start = f"{base.rstrip('/')}/" if base else ""
+        mapped = f"&map_index={ti_key.map_index}" if (ti_key.map_index or 0) > 0 else ""
+        return f"{start}dags/{dag}/runs/{run}/plugin/{RUN_TAB}?task={task}{mapped}"
+
+
+def add_plan_link(task: Any) -> None:
+    kind = type(task)
+    is_own = f"{kind.__module__}.{kind.__name__}" in _OWN_OPERATORS
+    is_computed = isinstance(getattr(kind, "operator_extra_links", None), property)
+    if not is_own and not is_computed:
+        task.operator_extra_links = (*task.operator_extra_links, PlanLink())

@@ -1,0 +1,73 @@
+"""Keeps a running task's trace in the store, where the Airflow UI finds it."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowSkipException
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
+from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
+from airflow_flowopt.runtime.tracing.trace import Trace
+
+# A shorter task writes only once, at its end.
+_SECONDS_BETWEEN_WRITES = 2.0
+
+# A worker that is forked in the midst of a write would inherit the file system's locks.
+_writing = threading.RLock()
+os.register_at_fork(
+    before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
+)
+
+
+@contextmanager
+def traced(context: Mapping[str, Any], flow: FlowInDag) -> Iterator[Trace]:
+    """A trace that cannot be written never fails its task."""
+    trace, ended = Trace(settings.limits().cores), threading.Event()
+    writer, error = _Writer(context, flow, trace), None
+
+    def keep_writing() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_WRITES):
+            with suppress(Exception), _writing:
+                if not ended.is_set():
+                    writer.write()
+
+    threading.Thread(target=keep_writing, name="flowopt-trace", daemon=True).start()
+    try:
+        yield trace
+    except BaseException as raised:
+        error = None if isinstance(raised, AirflowSkipException) else raised
+        raise
+    finally:
+        ended.set()
+        try:
+            with _writing:
+                trace.end(error)
+                writer.write()
+        except Exception as trouble:
+            context["task"].log.warning("The plan of this try was not recorded. %s", trouble)
+
+
+class _Writer:
+    def __init__(self, context: Mapping[str, Any], flow: FlowInDag, trace: Trace) -> None:
+        ti = context["ti"]
+        self._trace, self._name = trace, trace_name(getattr(ti, "id", ti.task_id))
+        self._written = TaskTrace()
+        self._folder: Store | None = None
+        # Only the task's own thread may ask Airflow for the store's connection.
+        with suppress(FlowError):
+            root = AirflowHost(context["dag"], context).location(settings.store_url())
+            self._folder = traces_of(Store(root), ti.dag_id, flow.name, ti.run_id)
+
+    def write(self) -> None:
+        if self._folder and (snapshot := self._trace.snapshot()) != self._written:
+            self._folder.write(self._name, snapshot, Path(tempfile.gettempdir()))
+            self._written = snapshot

@@ -1,0 +1,54 @@
+"""A plan as a Mermaid picture, for a DAG's docs."""
+
+import re
+from collections.abc import Iterator
+
+from airflow_flowopt.model.plan import Plan, Shape
+from airflow_flowopt.optimizer.drawing import Box, arrows, drawn
+
+# More than this cannot be read in Airflow's dialog.
+_MOST_BOXES = 60
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,]")
+
+
+def plan_in_markdown(name: str, planned: Plan) -> str:
+    shape = planned.shape
+    title = "### Plan of " + _NOT_PLAIN.sub(lambda found: f"&#{ord(found[0])};", name)
+    if len(shape.flow.steps) <= _MOST_BOXES:
+        lines = _steps(planned)
+        note = "A run may order the steps of a task otherwise, by what it measures."
+    elif len(shape.segments) <= _MOST_BOXES:
+        lines, note = _tasks(shape), "There are too many steps to draw here."
+    else:
+        return f"{title}\n\nIt is too large to draw here. See the Plan tab."
+    picture = "\n".join(["```mermaid", "flowchart TD", *lines, "```"])
+    return f"{title}\n\n{picture}\n\n{note} The Plan tab has the present plan and its reasons."
+
+
+def _steps(planned: Plan) -> Iterator[str]:
+    drawing = drawn(planned)
+    ids = {box.id: f"s{number}" for number, box in enumerate(drawing.boxes)}
+    tasks: dict[str, list[Box]] = {}
+    for box in drawing.boxes:
+        tasks.setdefault(box.task, []).append(box)
+    for number, (task, boxes) in enumerate(tasks.items()):
+        lines = [f"{ids[box.id]}[{_quoted(box.label)}]" for box in boxes]
+        if len(boxes) > 1:
+            lines = [f"subgraph t{number}[{_quoted(f'task {task}')}]", *lines, "end"]
+        yield from lines
+    for arrow in arrows(planned.shape.flow, [drawing]):
+        yield f"{ids[arrow.source]} {'-->' if arrow.carries_rows else '-.->'} {ids[arrow.target]}"
+
+
+def _tasks(shape: Shape) -> Iterator[str]:
+    ids = {segment.task_id: f"t{number}" for number, segment in enumerate(shape.segments)}
+    for segment in shape.segments:
+        count = f", {len(segment.steps)} steps" if len(segment.steps) > 1 else ""
+        yield f"{ids[segment.task_id]}[{_quoted(segment.task_id + count)}]"
+        for name in segment.needs + segment.follows:
+            yield f"{ids[name]} --> {ids[segment.task_id]}"
+
+
+def _quoted(text: str) -> str:
+    """With Mermaid's entity codes, so that a name can be neither markup nor a directive."""
+    return '"' + _NOT_PLAIN.sub(lambda found: f"#{ord(found[0])};", text) + '"'

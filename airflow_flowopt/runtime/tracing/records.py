@@ -1,0 +1,103 @@
+"""The record of each try of a task. It holds no value from any row, and outlives its run.
+
+<store>/plans/<dag and flow>/<run>/<id of the try>.json
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.optimizer.drawing import Drawing
+from airflow_flowopt.runtime.store import Store, folder_name
+
+PLANS = "plans"
+RUNS_KEPT = 200
+# Listing a bucket takes time, so only one run in about this many looks for old records.
+_RUNS_BETWEEN_LOOKS = 16
+_TIMES = ("mtime", "LastModified", "last_modified", "updated", "created")
+
+State = Literal["waiting", "running", "success", "failed", "skipped", "restored", "discarded"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Of one box. `None` is what was not counted."""
+
+    state: State
+    rows_in: int | None = None
+    rows_out: int | None = None
+    seconds: float | None = None
+    query: int | None = None
+    """The number of the merged query whose time it shares with other steps."""
+    calls: int | None = None
+    failed_rows: int = 0
+    since: float | None = None
+    """When it began, while it runs."""
+    progress: tuple[int, int | None] | None = None
+    marks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Messages quote rows, so they are for the task log alone."""
+
+    label: str
+    error: str
+    """The name of its type, if that is known."""
+
+
+@dataclass(frozen=True)
+class StepFacts:
+    """What planning learned from a step's data, so that it can be repeated without that data."""
+
+    types: Mapping[str, str] = field(default_factory=dict)
+    """By slot."""
+    distinct: Mapping[str, float] = field(default_factory=dict)
+    rows: float | None = None
+    ordered: bool = True
+    result: Schema = ()
+    """Of a query."""
+
+
+@dataclass(frozen=True)
+class TaskTrace:
+    drawings: tuple[Drawing, ...] = ()
+    """One for each stage that has begun."""
+    measures: Mapping[str, Measure] = field(default_factory=dict)
+    """By `Box.id`."""
+    failure: Failure | None = None
+    facts: Mapping[str, StepFacts] = field(default_factory=dict)
+    """By `FlowSpec.definitions`."""
+    cores: int = 1
+
+
+def traces_of(store: Store, dag_id: str, place: str, run_id: str) -> Store:
+    return Store(store.root) / PLANS / folder_name(f"{dag_id}.{place}") / folder_name(run_id)
+
+
+def trace_name(try_id: object) -> str:
+    return f"{folder_name(str(try_id))}.json"
+
+
+def now_and_then_forget_old_traces(run: Store) -> None:
+    """`run` is the folder of a run that has ended."""
+    if int(digest(run.path)[:8], 16) % _RUNS_BETWEEN_LOOKS == 0:
+        forget_old_traces(Store(run.root) / PLANS / run.path.rpartition("/")[0])
+
+
+def forget_old_traces(flow: Store, kept: int = RUNS_KEPT) -> None:
+    with suppress(Exception):  # Clean-up never fails a run whose work is done.
+        folder = flow.root / flow.path
+        files = folder.fs.find(folder.path, detail=True)
+        newest_first = sorted(files, key=lambda path: _changed(files[path]), reverse=True)
+        for run in list(dict.fromkeys(path.split("/")[-2] for path in newest_first))[kept:]:
+            flow.remove(run)
+
+
+def _changed(file: Mapping[str, Any]) -> Any:
+    return next(file[name] for name in _TIMES if name in file)
