@@ -1,11 +1,10 @@
-"""Where a node can run, what that costs, and what the author wants of the choice."""
+"""Where a node can run, what that costs, and what was chosen."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from airflow_flowopt.model.graph import Graph, Node
-
-DUCKDB = "duckdb"
+from airflow_flowopt.model.policy import DUCKDB as DUCKDB
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,10 @@ class Site:
     partitions: int = 0
     memory: int = 0
     """Bytes, for each executor."""
+
+    @property
+    def unsized(self) -> "Site":
+        return Site(self.engine, self.conn_id)
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,58 @@ class Offer:
     rates: Rates
     refusal: Callable[[Node, Graph], str | None]
     """Why the engine may not run a node, or `None` if it gives DuckDB's rows."""
+
+
+@dataclass(frozen=True)
+class Charge:
+    """What some work is expected to take."""
+
+    seconds: float = 0.0
+    dollars: float = 0.0
+    reliability: float = 1.0
+
+    def __add__(self, other: "Charge") -> "Charge":
+        return Charge(
+            self.seconds + other.seconds,
+            self.dollars + other.dollars,
+            self.reliability * other.reliability,
+        )
+
+
+@dataclass(frozen=True)
+class Move:
+    """Rows that go from one engine to another."""
+
+    producer: str
+    consumer: str
+    source: str
+    target: str
+    rows: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What goes with a plan's sites."""
+
+    charges: Mapping[str, Charge] = field(default_factory=dict)
+    """By node, with the moves into it and any start of its engine. Empty if nothing is chosen."""
+    moves: tuple[Move, ...] = ()
+    reliability: float = 1.0
+    unmet: str | None = None
+    """Why the plan must not run: no plan meets the policy, and this one comes nearest."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a run has settled so far, which its further plans must respect."""
+
+    spent: Mapping[str, Charge] = field(default_factory=dict)
+    """By step, for those that other stages have taken on."""
+    sites: Mapping[str, Site] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Both by node: what an earlier try chose."""
+    excluded_engines: tuple[str, ...] = ()
+    excluded_options: tuple[str, ...] = ()
+    """By `Option.key`."""
+    has_begun: bool = False

@@ -1,0 +1,75 @@
+"""Checks what an author asks of placement: limits, and engines by name."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from importlib.metadata import entry_points
+
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.policy import DUCKDB, Policy
+
+Engines = str | Sequence[str] | Mapping[str, str | None]
+
+_OWN_ENGINES = (DUCKDB, "postgres", "spark")
+
+
+def policy_of(
+    budget: float | None,
+    deadline: float | timedelta | None,
+    reliability: float | None,
+    engines: Engines | None,
+) -> Policy:
+    if isinstance(deadline, timedelta):
+        deadline = deadline.total_seconds()
+    return Policy(
+        amount("budget", budget, "dollars"),
+        amount("deadline", deadline, "seconds"),
+        chance("reliability", reliability),
+        *_engines(engines),
+    )
+
+
+def is_airflows_deadline(deadline: object) -> bool:
+    """Airflow's DAG has a `deadline=` too, which takes alerts."""
+    alerts = deadline if isinstance(deadline, list) else [deadline]
+    return all(hasattr(alert, "reference") for alert in alerts)
+
+
+def engine_named(name: object) -> str:
+    if name in _OWN_ENGINES:
+        return str(name)
+    known = dict.fromkeys((*_OWN_ENGINES, *entry_points(group="airflow_flowopt.engines").names))
+    if not isinstance(name, str) or name not in known:
+        raise FlowError(f"There is no engine {name!r}.{suggest(str(name), sorted(known))}")
+    return name
+
+
+def amount(name: str, value: object, unit: str) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise FlowError(f"The {name} is a number of {unit}, from 0, not {value!r}.")
+    return float(value)
+
+
+def chance(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1:
+        raise FlowError(f"The {name} is a chance, above 0 and at most 1, not {value!r}.")
+    return float(value)
+
+
+def _engines(given: Engines | None) -> tuple[tuple[str, ...] | None, tuple[tuple[str, str], ...]]:
+    if given is None:
+        return None, ()
+    given = [given] if isinstance(given, str) else given
+    if not isinstance(given, list | tuple | set | frozenset | Mapping) or not given:
+        raise FlowError(f'engines= takes names, such as ["duckdb", "postgres"], not {given!r}.')
+    connections = []
+    for name, conn_id in given.items() if isinstance(given, Mapping) else ():
+        if conn_id is not None:
+            if not isinstance(conn_id, str) or not conn_id:
+                raise FlowError(f"engines= gives '{name}' a connection's id, not {conn_id!r}.")
+            connections.append((name, conn_id))
+    return tuple(sorted(set(map(engine_named, given)))), tuple(sorted(connections))
