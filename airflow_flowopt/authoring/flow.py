@@ -27,7 +27,7 @@ from airflow_flowopt.runtime.functions.implementation import Implementation
 if TYPE_CHECKING:
     from datetime import date as Date
 
-    from airflow.sdk import DAG, TaskGroup
+    from airflow.sdk import DAG, Asset, TaskGroup
 
     from airflow_flowopt.authoring.rehearsal.testing.outputs import Outputs
 
@@ -71,6 +71,7 @@ class Flow:
         self.drafts: list[Draft] = []
         self.implementations: dict[str, Implementation] = {}
         self.recipes: dict[str, Recipe] = {}
+        self.assets: dict[Draft, Asset] = {}
         self._keys: dict[Hashable, str] = {}
         if (collected := _collected.get()) is not None:
             collected.append(self)

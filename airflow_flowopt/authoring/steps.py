@@ -19,6 +19,8 @@ from airflow_flowopt.model.files import write_format, write_options
 from airflow_flowopt.model.function import Function
 
 if TYPE_CHECKING:
+    from airflow.sdk import Asset
+
     from airflow_flowopt.authoring.flow import Flow
 
 Names = str | Sequence[str]
@@ -103,6 +105,22 @@ class Step:
         )
         self.draft.options = replace(self.draft.options, **settings)
         return self
+
+    def as_asset(self, asset: Asset | None = None) -> Asset:
+        """Declare a read's or write's place as an Airflow asset: this one, or one of its URI."""
+        from airflow.sdk import Asset
+
+        from airflow_flowopt.operators.lineage import fixed_uri
+
+        operation = self.draft.operation
+        is_outside = isinstance(operation, op.Read | op.ReadTable | op.Write | op.WriteTable)
+        self._require(is_outside, "Only reads and writes of files and tables are assets.")
+        if asset is None and (uri := fixed_uri(operation, self.flow.base)):
+            asset = Asset(uri)
+        self._require(isinstance(asset, Asset), "Give an Asset: this step has no fixed URI.")
+        assert asset
+        self.flow.assets[self.draft] = asset
+        return asset
 
     def when(self, condition: str | bool) -> Self:
         """Skip this step, and what depends on it, unless a template (`{{ params.go }}`) holds."""

@@ -9,13 +9,14 @@ from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.flow import Flow
-from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
-from airflow_flowopt.model.plan import Role
+from airflow_flowopt.model.plan import Role, Segment, Shape
 from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.check_in import check_in_hook
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook
+from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.program import Program
@@ -33,6 +34,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     task_ids = {segment.task_id: group.child_id(segment.task_id) for segment in shape.segments}
     place = group.group_id or flow.id
     in_dag = FlowInDag(shape.flow.id, shape.fingerprint, place, task_ids, group.child_id(sensor_id))
+    assets = {names[draft]: asset for draft, asset in flow.assets.items()}
+    schedule = getattr(group.dag.timetable, "asset_condition", None)
     tasks: dict[str, Any] = {}
     by_step: dict[str, Any] = {}
     for segment in shape.segments:
@@ -57,6 +60,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 program=program,
                 segment=segment,
                 flow=in_dag,
+                lineage=Lineage(_own_steps(shape, segment), flow.base, assets, schedule),
                 do_xcom_push=True,
                 multiple_outputs=False,
                 doc_md="Steps: " + ", ".join(f"`{name}`" for name in segment.steps),
@@ -77,6 +81,10 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         **_shared_queue(tasks.values()),
     )
     sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
+
+
+def _own_steps(shape: Shape, segment: Segment) -> tuple[Step, ...]:
+    return tuple(map(shape.flow.by_name.__getitem__, segment.steps))
 
 
 def _shared_queue(tasks: Iterable[Any]) -> dict[str, str]:

@@ -19,6 +19,7 @@ from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.check_in import check_in
 from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
+from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.program import Program
 
@@ -37,17 +38,28 @@ class SegmentOperator(BaseOperator):
     :param program: the flow's shape and functions.
     :param segment: the steps that this task runs.
     :param flow: the flow's place in the DAG.
+    :param lineage: the sources and outputs that this task answers for.
     """
 
     ui_color = "#d7ecf7"
-    shallow_copy_attrs = ("program", "segment", "flow")
+    shallow_copy_attrs = ("program", "segment", "flow", "lineage")
 
     def __init__(
-        self, *, program: Program, segment: Segment, flow: FlowInDag, **kwargs: Any
+        self,
+        *,
+        program: Program,
+        segment: Segment,
+        flow: FlowInDag,
+        lineage: Lineage,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.program, self.segment, self.flow = program, segment, flow
+        self.lineage, self._authors_outlets = lineage, list(self.outlets)
+        self.inlets = [*self.inlets, *lineage.inlets()]
+        self.outlets = [*self.outlets, *lineage.outlets()]
         self._progress_logged = 0.0
+        self._skipped: tuple[str, ...] = ()
 
     def execute(self, context: Context) -> str | None:
         # Airflow's objects are here to stay. Spare the collector, and forked workers, their upkeep.
@@ -77,6 +89,7 @@ class SegmentOperator(BaseOperator):
                 attempt.run.remove(folder_name(self.segment.task_id))
                 raise
             tidy(self.segment, attempt)
+            self.outlets = [*self._authors_outlets, *self.lineage.outlets(host, self._skipped)]
             # The sensor is about to remove the receipt of a lone task, which nothing reads.
             return receipt if len(self.flow.task_ids) > 1 else None
         except FlowError as error:
@@ -89,6 +102,7 @@ class SegmentOperator(BaseOperator):
 
         receipts = self._receipts(context)
         outcome = run_segment(self.program, self.segment, receipts, attempt, host)
+        self._skipped = outcome.skipped
         if outcome.is_all_skipped:
             raise AirflowSkipException(f"Skipped: {', '.join(outcome.skipped)}.")
         steps = self.program.shape.flow.steps
@@ -99,6 +113,12 @@ class SegmentOperator(BaseOperator):
                     "ran. Give the function that skips a task of its own: .options(keep=True)."
                 )
         return outcome.receipt
+
+    def get_openlineage_facets_on_complete(self, ti: Any) -> Any:
+        from airflow_flowopt.operators.host import AirflowHost
+
+        host = AirflowHost(self.dag, ti.get_template_context())
+        return self.lineage.openlineage(host, self._skipped)
 
     def _receipts(self, context: Mapping[str, Any]) -> list[str]:
         ti, shape = context["ti"], self.program.shape

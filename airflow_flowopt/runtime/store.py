@@ -42,6 +42,10 @@ class Store:
     def __truediv__(self, name: str) -> Store:
         return Store(self.root, self.relative(name))
 
+    @property
+    def parent(self) -> Store:
+        return Store(self.root, self.path.rpartition("/")[0])
+
     def relative(self, name: str) -> str:
         return f"{self.path}/{name}".lstrip("/")
 

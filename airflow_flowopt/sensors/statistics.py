@@ -12,6 +12,7 @@ from airflow.sdk import BaseOperator, BaseSensorOperator, TriggerRule
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.check_in import EndedTask, count_unfinished, ended_tasks
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.sensors import verdict
@@ -59,6 +60,10 @@ class StatisticsSensor(BaseSensorOperator):
             self._learn(ended, context)
         except Exception as error:  # Statistics only ever cost speed.
             self.log.warning("Statistics were not kept. %s: %s", type(error).__name__, error)
+        try:
+            self._clean_up(context)
+        except Exception as error:
+            self.log.warning("Old runs were not removed. %s: %s", type(error).__name__, error)
         ours = (task_id for task_id in self.flow.task_ids.values() if task_id in ended)
         verdict.pass_on_state(self, {task_id: ended[task_id].state for task_id in ours})
 
@@ -115,6 +120,14 @@ class StatisticsSensor(BaseSensorOperator):
             knowledge.runs,
         )
         self._propose(knowledge)
+
+    def _clean_up(self, context: Any) -> None:
+        from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.runtime.cleaning.runs import sweep_runs
+
+        folder = self.flow.run_folder(context, AirflowHost(self.dag, context))
+        for swept in sweep_runs(folder.parent, settings.retention(), sparing=folder):
+            self.log.info("Removed %s: %s", swept.what, swept.place)
 
     def _propose(self, knowledge: Knowledge) -> None:
         try:

@@ -33,9 +33,13 @@ def flow_folders(store: Store) -> list[Store]:
     return [store / name for name in store.names() if _FOLDER.fullmatch(name)]
 
 
-def sweep_runs(flow: Store, retention: timedelta, dry_run: bool = False) -> Iterator[Swept]:
+def sweep_runs(
+    flow: Store, retention: timedelta, dry_run: bool = False, sparing: Store | None = None
+) -> Iterator[Swept]:
     oldest = time.time() - retention.total_seconds()
     for run in flow_folders(flow):
+        if sparing and run.path == sparing.path:
+            continue
         with explained("list", place := run.root / run.path), suppress(FileNotFoundError):
             listed = place.fs.find(place.path, detail=True)
             sizes = {os.path.relpath(path, place.path): i["size"] for path, i in listed.items()}

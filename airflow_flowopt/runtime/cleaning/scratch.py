@@ -13,12 +13,14 @@ _PREFIX, _LOCK = "flowopt-", "flowopt.lock"
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX) as folder,
+        open(unnamed := Path(folder, "new.lock"), "w") as lock,
+    ):
         # Named only once it is held, or a sweep could take the new folder for an abandoned one.
-        with open(unnamed := Path(folder, "new.lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            unnamed.rename(unnamed.with_name(_LOCK))
-            yield Path(folder)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        unnamed.rename(unnamed.with_name(_LOCK))
+        yield Path(folder)
 
 
 def is_in_use(folder: str) -> bool:

@@ -1,0 +1,125 @@
+"""A task's sources and outputs as Airflow inlets and outlets, and as OpenLineage datasets.
+
+They are references to assets by URI. An asset of our own would clash with one that the author has
+given the same URI and another name, and Airflow fails the tasks of whichever loses.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from airflow.sdk import Asset
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.paths import absolute, is_url
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.host import Host
+
+_VARYING = re.compile(r"\{\{|\{%|[*?\[]")
+
+
+def fixed_uri(operation: op.Operation, base: str) -> str | None:
+    """The same in every run: for a path with a template or pattern, the folder above that."""
+    match operation:
+        case op.Read(path, conn_id=conn_id) | op.Write(path, conn_id=conn_id):
+            if path.startswith("{") or _VARYING.search(conn_id or ""):
+                return None
+            if _VARYING.search(uri := _file_uri(path, conn_id, base)):
+                uri = _VARYING.split(uri)[0].rpartition("/")[0]
+            parts = urlsplit(uri) if is_url(uri) else None
+            return uri if parts and (parts.netloc or parts.path) else None
+        case op.ReadTable(conn_id, name) | op.WriteTable(conn_id, name) if name:
+            return None if "{" in conn_id + name else f"table://{conn_id}/{name}"
+    return None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Of one task."""
+
+    steps: tuple[Step, ...]
+    base: str
+    assets: Mapping[str, Asset]
+    """By step: those that the author has asked for, which stand in for references."""
+    schedule: Any
+    """The condition on assets that starts the DAG, if it has one."""
+
+    def inlets(self) -> list[Any]:
+        return self._ports(self._reads(), None)
+
+    def outlets(self, host: Host | None = None, skipped: Collection[str] = ()) -> list[Any]:
+        """With a host, also the very files and tables. None of them starts its own DAG again."""
+        own = set(_uris_in(self.schedule))
+        return [port for port in self._ports(self._writes(skipped), host) if port.uri not in own]
+
+    def openlineage(self, host: Host, skipped: Collection[str] = ()) -> Any:
+        from airflow.providers.openlineage.extractors import OperatorLineage
+        from openlineage.client.event_v2 import Dataset
+
+        def datasets(steps: Iterable[Step]) -> list[Any]:
+            uris = dict.fromkeys(self._real_uri(step, host) for step in steps)
+            return [Dataset(*_openlineage_name(uri)) for uri in uris if uri]
+
+        return OperatorLineage(datasets(self._reads(skipped)), datasets(self._writes(skipped)))
+
+    def _reads(self, skipped: Collection[str] = ()) -> list[Step]:
+        found = (s for s in self.steps if isinstance(s.operation, op.Read | op.ReadTable))
+        return [step for step in found if step.name not in skipped]
+
+    def _writes(self, skipped: Collection[str]) -> list[Step]:
+        found = (s for s in self.steps if isinstance(s.operation, op.Write | op.WriteTable))
+        return [step for step in found if step.name not in skipped]
+
+    def _ports(self, steps: Iterable[Step], host: Host | None) -> list[Any]:
+        ports: dict[str, Any] = {}
+        for step in steps:
+            if asset := self.assets.get(step.name):
+                ports[asset.uri] = asset
+            for uri in (fixed_uri(step.operation, self.base), host and self._real_uri(step, host)):
+                if uri:
+                    ports.setdefault(uri, Asset.ref(uri=uri))
+        return list(ports.values())
+
+    def _real_uri(self, step: Step, host: Host) -> str | None:
+        with suppress(FlowError):  # Lineage never fails a task.
+            match step.operation:
+                case op.Read(path, conn_id=conn_id) | op.Write(path, conn_id=conn_id):
+                    return host.redact(_file_uri(host.text(path), conn_id, host.text(self.base)))
+                case op.ReadTable(conn_id, name) | op.WriteTable(conn_id, name) if name:
+                    server = host.connection(host.text(conn_id))
+                    schema, _, table = host.text(name).replace('"', "").rpartition(".")
+                    place = f"{server.host}:{server.port or 5432}/{server.schema}"
+                    return f"postgres://{place}/{schema or 'public'}/{table}"
+        return None
+
+
+def _file_uri(path: str, conn_id: str | None, base: str) -> str:
+    if conn_id and not is_url(path):
+        path = f"connection://{conn_id}/{path.lstrip('/')}"
+    elif not is_url(path := absolute(path, base)):
+        path = f"file://{path}" if not base.startswith("{") or path.startswith("/") else "{{"
+    return shown(path).replace("://***@", "://").removesuffix("?***").rstrip("/")
+
+
+def _uris_in(condition: Any) -> Iterator[str]:
+    if uri := getattr(condition, "uri", None):
+        yield uri.rstrip("/")
+    for part in getattr(condition, "objects", ()):
+        yield from _uris_in(part)
+
+
+def _openlineage_name(uri: str) -> tuple[str, str]:
+    scheme, _, rest = uri.partition("://")
+    place, _, path = rest.partition("/")
+    if scheme == "file":
+        return "file", rest
+    return f"{scheme}://{place}", path.replace("/", ".") if scheme == "postgres" else path or "/"
