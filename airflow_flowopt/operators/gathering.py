@@ -9,6 +9,7 @@ from airflow_flowopt.costs.statistics import Knowledge, RunRecord, TaskFacts, Ta
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.history import History, foreign_record
 from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tracing.records import now_and_then_forget_old_traces
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def gathered(
 ) -> RunRecord:
     """Takes the tasks' records out of the run's folder. `endings` is by `Segment.task_id`."""
     records = history.gather(folder)
+    now_and_then_forget_old_traces(folder)
     for segment in filter(shape.is_foreign, shape.segments):
         ending = endings.get(segment.task_id)
         if ending and ending.state == "success" and ending.working is not None:

@@ -8,7 +8,7 @@ from airflow_flowopt.optimizer.drawing import Box, arrows, drawn
 
 # More than this cannot be read in Airflow's dialog.
 _MOST_BOXES = 60
-_NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,]")
+_NOT_PLAIN = re.compile(r"[^\w .,]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def plan_in_markdown(name: str, planned: Plan) -> str:
