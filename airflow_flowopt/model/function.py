@@ -58,3 +58,7 @@ class Function:
     """What it is a kind of, if its author has said more than pure or external."""
     group_by: tuple[str, ...] | None = None
     """If it needs more than a row at a time: the columns whose groups it takes, or none for all."""
+    reuse: bool = False
+    """Whether its results are kept by input, for later runs."""
+    max_age: float | None = None
+    """Seconds for which such a result counts."""

@@ -1,0 +1,51 @@
+"""What an author asks of recovery and reuse, and what a task then did about it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CHECKPOINTS, RECOVERY_POINTS, RESUME_CALLS = "checkpoints", "recovery_points", "resume_calls"
+REPLICATE, RECOMPUTE, REUSE = "replicate", "recompute", "reuse"
+RECOVERY_RULES = (CHECKPOINTS, RECOVERY_POINTS, RESUME_CALLS, REPLICATE, RECOMPUTE, REUSE)
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """For how long one step's result is kept."""
+
+    checkpoint: bool = False
+    """For its task's retries."""
+    recovery_point: bool = False
+    """For the run: its task ends with it."""
+    reuse: bool = False
+    """For later runs, of any flow."""
+    shared: bool = False
+    """Another flow has the same step, and may be computing it at this moment."""
+    replicate: bool = False
+
+    @property
+    def ends_stage(self) -> bool:
+        return self.checkpoint or self.reuse
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Of a whole flow."""
+
+    reuse: bool = False
+    max_work_lost: float | None = None
+    """Seconds that one failure may make a task repeat."""
+    failure_rate: float | None = None
+    """Failures in an hour of work, until runs have shown it."""
+
+
+@dataclass(frozen=True)
+class Event:
+    """One thing that a task kept, or did not have to compute."""
+
+    kind: Literal[
+        "checkpoint", "restored", "resumed", "recomputed", "replicated", "kept", "reused", "refused"
+    ]
+    step: str
+    detail: str
+    """The rest of a sentence that starts with the step's name. It holds no value from a row."""
+    rows: int | None = None
