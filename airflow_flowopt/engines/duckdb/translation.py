@@ -140,6 +140,21 @@ class Translation:
         fails = "list_contains([*COLUMNS('^#holds')], false)"
         return f"SELECT * FROM (SELECT {columns} FROM ({self._scope()})) WHERE {fails}"
 
+    def breaches(self) -> str:
+        """A row for each way in which a check fails, in SQL that other engines have too."""
+        check = self.node.operation
+        assert isinstance(check, op.Check)
+        parts = []
+        if check.condition is not None and facts(check.condition).reads_all:
+            parts.append(self.failures(with_rows=False))
+        elif check.condition is not None:
+            holds = f"coalesce(CAST({self._sql(check.condition)} AS BOOLEAN), false) AS {_VALUE}"
+            parts.append(f"FROM (SELECT {holds} FROM ({self._scope()})) WHERE NOT {_VALUE}")
+        if check.unique:
+            keys = ", ".join(map(identifier, check.unique))
+            parts.append(f"SELECT 1 FROM ({self._scope()}) GROUP BY {keys} HAVING count(*) > 1")
+        return " UNION ALL ".join(f"SELECT true FROM ({part})" for part in parts)
+
     def by_itself(self, text: str) -> str:
         """One of the author's expressions, to see what it expands to."""
         return f"SELECT {self._sql(text)} FROM ({self._scope()})"

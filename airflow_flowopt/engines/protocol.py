@@ -1,0 +1,134 @@
+"""What an engine must do to be given nodes. DuckDB's answer is the meaning on every engine.
+
+A package adds one with an entry point in the group `airflow_flowopt.engines`, which names a class
+that is called with a `Site` and its `Surroundings`. That happens whenever a task is planned, so an
+engine connects only when it is first given rows. `engines.sql.engine.SqlEngine` does most of the
+work for an engine that speaks SQL, and `engines.conformance` tests one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+from airflow_flowopt.engines.duckdb.translation import Translation
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.placement import Rates
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from airflow_flowopt.engines.duckdb.session import Session
+
+GROUP = "airflow_flowopt.engines"
+
+Handle = TypeVar("Handle")
+"""An engine's own description of rows that it has yet to compute. Columns go by their slots."""
+
+Sharing = Literal["statement", "reads", "writes"]
+"""Among the parts of one statement, among several queries, or among table writes too."""
+
+
+class Declined(Exception):
+    """The engine will not do this, so DuckDB does. The text says why, and holds no row's value."""
+
+
+class DataFault(Exception):
+    """A statement failed for its rows' sake. DuckDB runs it again, and has the last word."""
+
+
+@dataclass(frozen=True)
+class Local:
+    """Rows on this machine: a DuckDB query that gives the same rows whenever it is run."""
+
+    sql: str
+    rows: int
+    size: int | None = None
+    """Bytes, as stored."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """A node in its place."""
+
+    node: Node
+    graph: Graph
+    fill: Callable[[str], str]
+    """Turns the templates in the author's SQL into values."""
+
+    @property
+    def keep(self) -> list[str]:
+        """The slots to give."""
+        return sorted(self.graph.live[self.node.name])
+
+    @property
+    def order_matters(self) -> bool:
+        return self.node.name in self.graph.order_matters
+
+    def taken(self, side: int) -> list[str]:
+        """The slots that it needs from an input."""
+        return sorted(self.graph.taken(self.node, side, self.graph.live[self.node.name]))
+
+    def translation(self, inputs: Sequence[str]) -> Translation:
+        """What it means, over a DuckDB query for each input."""
+        return Translation(
+            self.node,
+            inputs,
+            self.keep,
+            self.fill,
+            input_ordered=bool(inputs) and self.node.inputs[0] in self.graph.ordered,
+            order_matters=self.order_matters,
+        )
+
+
+class Surroundings(Protocol):
+    """What a task lends to its engines."""
+
+    @property
+    def session(self) -> Session: ...
+
+    def connection(self, conn_id: str) -> Any:
+        """The Airflow connection of that id."""
+
+    def log(self, message: str) -> None:
+        """Add a line to the task log, without the secrets of any connection."""
+
+    def source(self, node: Node) -> Any:
+        """What was opened for a node that reads: `OpenSource` for files, or else the table's."""
+
+    def folder(self) -> UPath:
+        """A folder in the store for this task alone, which is removed when the task has passed."""
+
+    def shipped(self, node: Node, types: Mapping[str, str]) -> Any:
+        """The node's function, in a form that can be pickled and called on another machine."""
+
+
+class Engine(Protocol[Handle]):
+    """Any method may raise `Declined` or `DataFault`. A `FlowError` fails the task."""
+
+    @property
+    def rates(self) -> Rates: ...
+
+    def refusal(self, work: Work) -> str | None:
+        """Why it might not give DuckDB's rows for this node. It reads no row to decide."""
+
+    def load(self, rows: Local, *, ordered: bool) -> Handle:
+        """Move rows in. With `ordered`, their order is to be kept."""
+
+    def apply(self, work: Work, inputs: Sequence[Handle]) -> Handle:
+        """The rows of a node. For a check, those that break it."""
+
+    def share(self, rows: Handle, among: Sharing) -> Handle:
+        """The rows in a form that is the same for each of several consumers."""
+
+    def unless(self, rows: Handle, failures: Handle) -> Handle:
+        """The rows, but with a `DataFault`, now or when they are used, if there are failures."""
+
+    def count(self, rows: Handle) -> int: ...
+
+    def fetch(self, rows: Handle, *, ordered: bool) -> Local:
+        """Compute the rows and move them out, each column with its slot's name and type."""
+
+    def close(self) -> None:
+        """Let go of what a stage held. The engine may be used again afterwards."""

@@ -1,0 +1,106 @@
+"""The part of the engine protocol that is the same for every engine that speaks SQL."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from airflow_flowopt.engines.protocol import DataFault, Declined, Surroundings, Work
+from airflow_flowopt.engines.sql.binding import Binder, placeholder
+from airflow_flowopt.engines.sql.dialect import Dialect
+from airflow_flowopt.engines.sql.operators import Operators
+from airflow_flowopt.engines.sql.rows import Composer, Rows
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.graph import column_of, slots
+from airflow_flowopt.model.placement import Site
+from airflow_flowopt.model.sql import facts
+
+_RELATIONAL = (
+    op.Derive | op.Filter | op.Select | op.Drop | op.Rename | op.Join | op.Aggregate | op.Union
+    | op.Distinct | op.Sort | op.Limit | op.Check | op.Query | op.Relabel | op.Raise | op.Handoff
+)  # fmt: skip
+_LONGEST_LOGGED = 20_000
+
+
+class SqlEngine:
+    """Translates relational nodes.
+
+    A subclass adds `rates`, `load`, `share`, `count`, `fetch` and `close`. It extends `refusal` and
+    `apply` for what else it runs, such as reads. `composer.table` makes `Rows` of a table or view,
+    and `composer.statement` makes a query of `Rows`.
+    """
+
+    def __init__(self, site: Site, around: Surroundings, dialect: Dialect) -> None:
+        self.site, self.around, self.composer = site, around, Composer(dialect)
+        self._binder = Binder(around.session)
+
+    def refusal(self, work: Work) -> str | None:
+        try:
+            self._refuse_by_kind(work)
+            inputs = [self._stand_in(work, side) for side in range(len(work.node.inputs))]
+            self._translated(work, inputs, Composer(self.composer.dialect))
+        except Declined as reason:
+            return str(reason)
+        return None
+
+    def apply(self, work: Work, inputs: Sequence[Rows]) -> Rows:
+        self._refuse_by_kind(work)
+        return self._translated(work, inputs, self.composer)
+
+    def unless(self, rows: Rows, failures: Rows) -> Rows:
+        if self.count(failures):
+            raise DataFault("a check fails")
+        return rows
+
+    def count(self, rows: Rows) -> int:
+        raise NotImplementedError
+
+    def log(self, statement: str) -> None:
+        more = len(statement) - _LONGEST_LOGGED
+        rest = f" ... ({more:,} more characters)" if more > 0 else ""
+        self.around.log(f"{self.site.engine}: {statement[:_LONGEST_LOGGED]}{rest}")
+
+    def _refuse_by_kind(self, work: Work) -> None:
+        node, name = work.node, self.composer.dialect.name
+        if node.function:
+            raise Declined(f"{name} does not call this Python function")
+        if not isinstance(node.operation, _RELATIONAL) or not node.inputs:
+            raise Declined(f"{name} does not run a step of the kind '{node.operation.verb}'")
+        if isinstance(node.operation, op.Handoff) and node.operation.columns is None:
+            raise Declined("its columns are not known before it runs")
+        if isinstance(node.operation, op.Query) and not node.writes:
+            raise Declined("its columns are not known before it runs")
+        if op.reads_files_by_sql(node.operation):
+            raise Declined("its SQL reads more than the step's inputs")
+        if any(facts(sql).unrepeatable for sql in op.sql_in(node.operation)):
+            raise Declined("its SQL is volatile, or has a collation or a sample")
+
+    def _stand_in(self, work: Work, side: int) -> Rows:
+        columns = []
+        for number, slot in enumerate(work.taken(side)):
+            kind = "VARCHAR" if slot.startswith("#error@") else work.graph.types.get(slot)
+            if not kind:
+                raise Declined(f"the type of '{column_of(slot)}' is not known before it runs")
+            columns.append((slot, f"c{number}", kind))
+        is_ordered = work.node.inputs[side] in work.graph.order_matters
+        composer = Composer(self.composer.dialect)
+        return composer.table("input", columns, "position" if is_ordered else None)
+
+    def _translated(self, work: Work, inputs: Sequence[Rows], composer: Composer) -> Rows:
+        node = work.node
+        if isinstance(node.operation, op.Filter) and node.operation.lenient:
+            # Where it raises, DuckDB runs it again and keeps the row.
+            work = replace(work, node=replace(node, operation=op.Filter(node.operation.condition)))
+        given = [rows.only(work.taken(side)) for side, rows in enumerate(inputs)]
+        translation = work.translation(
+            [
+                placeholder(side, [(field.name, field.type) for field in rows.fields])
+                for side, rows in enumerate(given)
+            ]
+        )
+        if isinstance(node.operation, op.Check):
+            keep = replace(translation, keep=slots(node.reads[0]))
+            plan = self._binder.plan(keep.breaches())
+            return Operators(composer, self._binder, given).rows(plan)
+        rows = Operators(composer, self._binder, given).rows(self._binder.plan(translation.query()))
+        fields = (replace(f, name=slot) for f, slot in zip(rows.fields, work.keep, strict=False))
+        order = rows.order if work.order_matters else ()
+        return replace(rows, fields=tuple(fields), order=order).needing(*given)
