@@ -1,0 +1,37 @@
+"""What merging and batching know of Airflow's tasks, and of the scheduler that runs them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ALL_SUCCESS = "all_success"
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How Airflow runs a task."""
+
+    alone: str = ""
+    """Why it shares a task with no other, if it may not."""
+    settings: tuple[tuple[str, str], ...] = ()
+    """Those on which the members of one task must agree, where they are not the defaults."""
+    connection: str = ""
+    """Of a SQL task."""
+    trigger_rule: str = ALL_SUCCESS
+    ends_group: str = ""
+    """Why it must be the last of its task, under its own id, if it must."""
+    named_by: tuple[str, ...] = ()
+    """The tasks whose code or templates hold its id."""
+    instances: int | None = None
+    """Of a mapped task. 0 if only a run shows how many."""
+    batches_with: Literal["any", "twins", "none"] = "any"
+    """Twins have the same tasks before and after them."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    slots: int = 16
+    """How many tasks of one run can go on at once."""
+    overhead: float = 1.0
+    """Seconds for which a task holds its slot, beyond its own work."""
+    launch: float = 0.3
+    """The part of the overhead in which no other task can be started."""
