@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_flowopt.runtime.functions.chunks import Chunks
 from airflow_flowopt.runtime.functions.forms import Outcome
-from airflow_flowopt.runtime.functions.workers import forking, spawning
+from airflow_flowopt.runtime.functions.workers import forking, pickling, spawning
 from airflow_flowopt.runtime.functions.workers.process import Process
 from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable, pack
 
@@ -99,7 +99,7 @@ class Pool:
             for _ in range(self.size):
                 self._workers.append(forking.fork_worker(self._job, self._workers))
         else:
-            job = spawning.pickled(self._job)
+            job = pickling.pickled(self._job).data
             for _ in range(self.size):
                 self._workers.append(spawning.spawn_worker(self._job))
             list(self._feeders.map(_ask, self._workers, [job] * self.size))
