@@ -1,6 +1,5 @@
 """Builds Airflow's tasks from a flow's shape, in the DAG or task group that is open."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -12,12 +11,12 @@ from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Role, Segment, Shape
-from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.check_in import check_in_hook
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook
 from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.operators.showing import show
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
@@ -69,10 +68,6 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         tasks[segment.task_id] = by_step[step.name] = task
         task_ids[segment.task_id] = task.task_id  # Airflow may have added a suffix.
         task.set_upstream([tasks[name] for name in segment.needs + segment.follows])
-    # Kept in the serialized DAG, so that the plan can be shown without importing the flow's file.
-    embedded = {"flow": document(written), "plan": document(plan(shape))}
-    first = next(task for task in tasks.values())
-    first.doc_json = json.dumps(embedded, separators=(",", ":"))
     sensor = StatisticsSensor(
         task_id=sensor_id,
         written=written,
@@ -81,6 +76,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         **_shared_queue(tasks.values()),
     )
     sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
+    holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
+    show(sensor.dag, written, plan(shape), in_dag, holder, locked=program.locked())
 
 
 def _own_steps(shape: Shape, segment: Segment) -> tuple[Step, ...]:

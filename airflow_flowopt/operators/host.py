@@ -45,6 +45,8 @@ class AirflowHost:
         if "ds" not in context:
             self._context |= date_variables(context["dag_run"].run_after)
         self._log, self._progress = log, progress
+        self.also_tell: Callable[[str, int, int | None], None] = quiet
+        """Of progress."""
 
     def text(self, template: str) -> str:
         if "{{" not in template and "{%" not in template:
@@ -101,6 +103,7 @@ class AirflowHost:
 
     def progress(self, step: str, done: int, total: int | None) -> None:
         self._progress(step, done, total)
+        self.also_tell(step, done, total)
 
     @contextmanager
     def _rendering(self, template: str) -> Iterator[None]:

@@ -6,6 +6,7 @@ import gc
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
@@ -67,6 +68,7 @@ class SegmentOperator(BaseOperator):
         check_in(self.flow, context)
 
         from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.operators.tracing import traced
         from airflow_flowopt.runtime.segment import Attempt, tidy
         from airflow_flowopt.runtime.store import folder_name
 
@@ -84,7 +86,9 @@ class SegmentOperator(BaseOperator):
                 limits=settings.limits(),
             )
             try:
-                receipt = self.run_steps(context, attempt, host)
+                with traced(context, self.flow) as trace:
+                    host.also_tell = trace.progress
+                    receipt = self.run_steps(context, replace(attempt, trace=trace), host)
             except AirflowSkipException:
                 attempt.run.remove(folder_name(self.segment.task_id))
                 raise

@@ -51,6 +51,8 @@ class DataCatalog(Catalog):
     def __init__(self, program: Program, session: Session, host: Host) -> None:
         self.tables: dict[str, HandedTable] = {}
         self.sources: dict[str, OpenSource] = {}
+        self.results: dict[str, Schema] = {}
+        """The columns of queries, by `Node.key`."""
         self.here: Collection[str] = ()
         """The steps whose files and templates are as they will be when the step runs."""
         self.parser = DuckDbParser(session)
@@ -96,7 +98,10 @@ class DataCatalog(Catalog):
         return Table(known.scan.schema, known.scan.rows, distinct=known.distinct)
 
     def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
-        return bind(self._session, node, types, self.fill) if node.step in self.here else None
+        schema = bind(self._session, node, types, self.fill) if node.step in self.here else None
+        if schema and isinstance(node.operation, op.Query):
+            self.results[node.key] = schema
+        return schema
 
     def stamp_of_files_in(self, sql: str) -> str:
         """Of the local files that SQL may read by itself, which no step stands for."""

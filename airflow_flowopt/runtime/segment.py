@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.stages import recorded, run_stages
 from airflow_flowopt.runtime.store import Store, folder_name
+from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 _RECEIPT = "receipt.json"
@@ -31,6 +32,7 @@ class Attempt:
     """Changes when this task is cleared, and not when it is retried."""
     now: datetime
     limits: Limits
+    trace: Trace = field(default_factory=Trace)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def run_segment(
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
                 note_unfinished=note_unfinished,
+                trace=attempt.trace,
             )
             with recorded(place, scratch):
                 skipped = run_stages(place, segment, {n for r in upstream for n in r.skipped})

@@ -17,6 +17,7 @@ from airflow_flowopt.runtime.kept import Checkpoints, Replaced
 from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.store import Store, folder_name
+from airflow_flowopt.runtime.tracing.trace import Trace
 
 CHECKPOINTS = "checkpoints.json"
 
@@ -39,6 +40,7 @@ class Workplace:
     stages: list[StageRecord] = field(default_factory=list)
     seconds: float = 0.0
     """Inside steps so far."""
+    trace: Trace = field(default_factory=Trace)
     note_unfinished: Callable[[str], None] = lambda path: None
     """Told of each local file outside the scratch folder that a kill would leave behind."""
 

@@ -54,6 +54,8 @@ class Stage:
         """Whether all that it has begun so far is pure."""
         self._kept: dict[str, Saved | None] = {}
         self._staged: list[tuple[Node, StagedFile]] = []
+        report, results = self._evaluator.report, place.catalog.results
+        place.trace.follow(plan, steps, self._graph, report, self.restored, results)
 
     def run(self, skip: Callable[[str, str], Collection[str]]) -> None:
         """`skip` is told of a step that is skipped, and why, and gives all that go with it."""
@@ -76,6 +78,7 @@ class Stage:
             for node in resuming.still_needed(graph, self._nodes, set(done)):
                 if node.step in skipped or node.name in waiting:
                     continue
+                place.trace.at(node)
                 self.may_repeat &= not resuming.must_not_repeat(node)
                 try:
                     with evaluator.blamed_on(node):
