@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from airflow_flowopt.authoring.assembly import assemble
 from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
+from airflow_flowopt.authoring.policies import Engines, is_airflows_deadline, policy_of
 from airflow_flowopt.authoring.queries import query_operation
 from airflow_flowopt.authoring.signatures import Role
 from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
@@ -21,6 +22,7 @@ from airflow_flowopt.model.files import read_options
 from airflow_flowopt.model.flow import FlowSpec, Objective
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.model.policy import Menu
 from airflow_flowopt.operators.foreign import OutputOf, Recipe, found_in, mapped
 from airflow_flowopt.runtime.functions.implementation import Implementation
 
@@ -40,7 +42,11 @@ class Flow:
     :param id: of the DAG or task group.
     :param base: what relative paths resolve against; by default the flow file's folder.
     :param optimize: False gives one task a step, in written order.
-    :param objective: what ordering minimizes.
+    :param objective: what the plan minimizes.
+    :param budget: the most dollars that a run may be expected to cost.
+    :param deadline: the most seconds that it may be expected to take. Alerts go to the `DAG`.
+    :param reliability: the least chance that every step succeeds at its first try.
+    :param engines: those that may be used, as names, or as a mapping to their connections.
     :param disabled_rules: names of optimizer rules to turn off.
     :param dag_kwargs: go to Airflow's `DAG`.
     """
@@ -52,6 +58,10 @@ class Flow:
         base: str | os.PathLike[str] | None = None,
         optimize: bool = True,
         objective: Objective = "elapsed",
+        budget: float | None = None,
+        deadline: Any = None,
+        reliability: float | None = None,
+        engines: Engines | None = None,
         disabled_rules: Sequence[str] = (),
         **dag_kwargs: Any,
     ) -> None:
@@ -62,6 +72,10 @@ class Flow:
         self.disabled_rules = (
             [disabled_rules] if isinstance(disabled_rules, str) else disabled_rules
         )
+        if is_airflows_deadline(deadline):
+            dag_kwargs["deadline"], deadline = deadline, None
+        self.policy = policy_of(budget, deadline, reliability, engines)
+        self.menus: dict[Hashable, Menu] = {}
         self.dag_kwargs = dag_kwargs
         self.file = os.path.abspath(authors_frame().f_code.co_filename)
         self.base = os.path.dirname(self.file)
@@ -206,7 +220,8 @@ class Flow:
         return self.assembled()[0]
 
     def assembled(self) -> tuple[FlowSpec, Mapping[Draft, str]]:
-        return assemble(self.id, self.drafts, self.objective, self.base)
+        spec, names = assemble(self.id, self.drafts, self.objective, self.base)
+        return replace(spec, policy=self.policy, menus=tuple(self.menus.values())), names
 
     def add(
         self, verb: str, operation: Callable[[], op.Operation], inputs: Sequence[Step]

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.extensions import extension
+from airflow_flowopt.authoring.policies import engine_named
 from airflow_flowopt.authoring.table_functions import apply_operation
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.errors import FlowError, StepError, suggest
+from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.files import write_format, write_options
 from airflow_flowopt.model.function import Function
 
@@ -27,8 +28,6 @@ Names = str | Sequence[str]
 Expression = str | Callable[..., Any]
 Later = TypeVar("Later", bound="Step | Sequence[Step]")
 Result = TypeVar("Result")
-
-_ENGINES = ("duckdb",)
 
 
 class Step:
@@ -71,9 +70,10 @@ class Step:
             self._require(is_number and value >= 0, f"{fact}= is a number from 0, not {value!r}.")
         self._require(name is None or (isinstance(name, str) and name.strip()), "name= is text.")
         if engine is not None:
-            self._require(
-                engine in _ENGINES, f"There is no engine {engine!r}.{suggest(engine, _ENGINES)}"
-            )
+            try:
+                facts["engine"] = engine_named(engine)
+            except FlowError as error:
+                self._require(False, str(error))
         self.draft.hints = replace(self.draft.hints, **facts)
         self.draft.name = name or self.draft.name
         return self

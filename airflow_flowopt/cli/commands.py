@@ -59,6 +59,12 @@ _OF_A_RUN = (
 )
 _AS_WRITTEN = _flag("--as-written", "one task a step, in written order")
 _JSON = _flag("--json", "print JSON")
+_POLICY = (
+    _value("--engine", "NAME", "use this engine wherever it gives the same rows"),
+    _value("--budget", "DOLLARS", "in place of the flow's own", type=float),
+    _value("--deadline", "SECONDS", "in place of the flow's own", type=float),
+    _value("--reliability", "CHANCE", "in place of the flow's own floor", type=float),
+)
 
 COMMANDS = (
     Command(
@@ -67,19 +73,27 @@ COMMANDS = (
         (
             *_OF_A_RUN,
             _AS_WRITTEN,
+            *_POLICY,
             _value("--run-id", "ID", "repeat a failed run's id to resume it"),
         ),
     ),
     Command(
         "explain",
         "Show the plan that the next run would use, beside the written one, with reasons",
-        (*_OF_A_RUN, _AS_WRITTEN, _JSON),
+        (
+            *_OF_A_RUN,
+            _AS_WRITTEN,
+            *_POLICY,
+            _JSON,
+            _flag("--html", "print one self-contained HTML page"),
+        ),
     ),
     Command(
         "verify",
         "Run the written and the optimized plan into scratch outputs, and compare rows and time",
         (
             *_OF_A_RUN,
+            *_POLICY,
             _flag("--run-effects", "run unannotated functions and sources, once for both plans"),
             _JSON,
         ),

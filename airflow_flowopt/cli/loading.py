@@ -14,6 +14,7 @@ from typing import Any
 from airflow.sdk import DAG
 
 from airflow_flowopt.authoring.flow import Flow, collecting
+from airflow_flowopt.authoring.policies import overridden
 from airflow_flowopt.authoring.rehearsal.run_settings import moment, refuse_misspelt
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.fingerprints import digest
@@ -26,6 +27,7 @@ def load_flow(arguments: Namespace) -> Flow:
         names = ", ".join(each.id for each in flows)
         raise FlowError(f"'{arguments.file}' has several flows. Choose by --flow: {names}.")
     flow.disabled_rules = [*flow.disabled_rules, *(arguments.disable or ())]
+    flow.policy = overridden(flow.policy, vars(arguments))
     return flow
 
 

@@ -19,9 +19,10 @@ from airflow_flowopt.model.operations import (
     definition,
     functions_in,
 )
+from airflow_flowopt.model.policy import Menu, Policy
 from airflow_flowopt.model.topology import topological
 
-Objective = Literal["elapsed", "sum", "bottleneck", "critical_path", "throughput"]
+Objective = Literal["elapsed", "money", "sum", "bottleneck", "critical_path", "throughput"]
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ class FlowSpec:
     steps: tuple[Step, ...]
     """In written order, but each after its predecessors."""
     objective: Objective = "elapsed"
+    policy: Policy = field(default=Policy())
+    menus: tuple[Menu, ...] = ()
 
     @cached_property
     def by_name(self) -> Mapping[str, Step]:

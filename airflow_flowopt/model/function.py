@@ -58,6 +58,8 @@ class Function:
     """What it is a kind of, if its author has said more than pure or external."""
     group_by: tuple[str, ...] | None = None
     """If it needs more than a row at a time: the columns whose groups it takes, or none for all."""
+    option: str = ""
+    """Its name among its equivalents, if it has any."""
     reuse: bool = False
     """Whether its results are kept by input, for later runs."""
     max_age: float | None = None

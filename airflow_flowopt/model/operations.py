@@ -242,6 +242,8 @@ class Task:
     writes: tuple[str, ...] | None = None
     uses: tuple[str, ...] = ()
     """The tasks whose XComs it takes."""
+    option: str = ""
+    """Its name among its equivalents, if it has any."""
     verb: Literal["task"] = "task"
 
     def feeds(self, other: "Task") -> bool:

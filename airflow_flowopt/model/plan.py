@@ -8,7 +8,7 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import FlowSpec, Options
 from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.operations import Task
-from airflow_flowopt.model.placement import Site
+from airflow_flowopt.model.placement import Placement, Site
 
 Role = Literal["compute", "stage_in", "stage_out", "move", "recovery_point"]
 Change = Literal["moved", "removed", "narrowed", "merged", "split", "introduced", "refused"]
@@ -93,6 +93,7 @@ class Plan:
     """Those made inside segments; the shape has its own."""
     sites: Mapping[str, Site] = field(default_factory=dict)
     """By node. One that is not here runs on DuckDB."""
+    placement: Placement = field(default_factory=Placement)
 
     @property
     def order(self) -> tuple[str, ...]:
