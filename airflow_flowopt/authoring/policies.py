@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from importlib.metadata import entry_points
+from typing import Any
 
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.policy import DUCKDB, Policy
@@ -27,6 +29,13 @@ def policy_of(
         chance("reliability", reliability),
         *_engines(engines),
     )
+
+
+def overridden(policy: Policy, given: Mapping[str, Any]) -> Policy:
+    """With the options of a command in place of the flow's own settings."""
+    asked = policy_of(*map(given.get, ("budget", "deadline", "reliability", "engine")))
+    changes = {name: value for name, value in vars(asked).items() if value not in (None, ())}
+    return replace(policy, **changes)
 
 
 def is_airflows_deadline(deadline: object) -> bool:
