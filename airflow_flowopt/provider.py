@@ -53,6 +53,11 @@ def get_provider_info() -> dict[str, Any]:
                     "workers": _option(
                         "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
                     ),
+                    "cache_size": _option(
+                        "What the results that are kept for reuse may take in the store. Those "
+                        "unused for longest make room.",
+                        "10GB",
+                    ),
                     "memory_limit": _option(
                         "What DuckDB may hold in one task before it spills to disk, such as "
                         "4GB. Empty means a quarter of the machine's or container's memory.",

@@ -75,6 +75,7 @@ def _step(draft: Draft, name_of: Mapping[Draft, str], names: _Names) -> Step:
         hints=draft.hints,
         options=draft.options,
         origin=draft.origin,
+        keeping=draft.keeping,
     )
 
 

@@ -12,6 +12,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Hints, Options
 from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.recovery import Keeping
 from airflow_flowopt.model.sql import named_columns
 from airflow_flowopt.model.templates import JINJA
 
@@ -32,6 +33,7 @@ class Draft:
     skip_if_empty: bool = False
     hints: Hints = field(default_factory=Hints)
     options: Options = field(default_factory=Options)
+    keeping: Keeping = field(default_factory=Keeping)
 
     @property
     def wished_name(self) -> str:

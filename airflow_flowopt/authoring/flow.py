@@ -13,6 +13,7 @@ from airflow_flowopt.authoring.assembly import assemble
 from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
 from airflow_flowopt.authoring.policies import Engines, is_airflows_deadline, policy_of
 from airflow_flowopt.authoring.queries import query_operation
+from airflow_flowopt.authoring.recovery import recovery_of
 from airflow_flowopt.authoring.signatures import Role
 from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
 from airflow_flowopt.authoring.udf import describe
@@ -28,6 +29,7 @@ from airflow_flowopt.runtime.functions.implementation import Implementation
 
 if TYPE_CHECKING:
     from datetime import date as Date
+    from datetime import timedelta
 
     from airflow.sdk import DAG, Asset, TaskGroup
 
@@ -48,6 +50,9 @@ class Flow:
     :param reliability: the least chance that every step succeeds at its first try.
     :param engines: those that may be used, as names, or as a mapping to their connections.
     :param disabled_rules: names of optimizer rules to turn off.
+    :param reuse: keep what the outputs are made of, for runs in which nothing has changed.
+    :param max_work_lost: the most work that one failure may make a task repeat.
+    :param failure_rate: failures in an hour of work, until runs have shown it.
     :param dag_kwargs: go to Airflow's `DAG`.
     """
 
@@ -63,6 +68,9 @@ class Flow:
         reliability: float | None = None,
         engines: Engines | None = None,
         disabled_rules: Sequence[str] = (),
+        reuse: bool = False,
+        max_work_lost: timedelta | float | None = None,
+        failure_rate: float | None = None,
         **dag_kwargs: Any,
     ) -> None:
         if objective not in get_args(Objective):
@@ -77,6 +85,7 @@ class Flow:
         self.policy = policy_of(budget, deadline, reliability, engines)
         self.menus: dict[Hashable, Menu] = {}
         self.dag_kwargs = dag_kwargs
+        self.recovery = recovery_of(reuse, max_work_lost, failure_rate)
         self.file = os.path.abspath(authors_frame().f_code.co_filename)
         self.base = os.path.dirname(self.file)
         if base is not None:

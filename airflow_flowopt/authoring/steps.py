@@ -287,6 +287,29 @@ class Rows(Step):
 
         return Step(self.flow, self.flow.add("write_table", operation, [self]))
 
+    def checkpoint(self) -> Self:
+        """Store these rows, so that a retry starts from them. No step moves across."""
+        return self._keeping(checkpoint=True)
+
+    def recovery_point(self) -> Self:
+        """End a task here, so that later tasks can be retried or cleared by themselves."""
+        return self._keeping(recovery_point=True)
+
+    def reuse(self) -> Self:
+        """Keep these rows for later runs in which their sources, parameters and code are equal."""
+        return self._keeping(reuse=True)
+
+    def replicate(self) -> Self:
+        """Race two copies of the pure steps of this step's task, so that one may die or hang."""
+        return self._keeping(replicate=True)
+
+    def _keeping(self, **wishes: bool) -> Self:
+        self._require(
+            not isinstance(self.draft.operation, op.Rejects), "Put this on the function's step."
+        )
+        self.draft.keeping = replace(self.draft.keeping, **wishes)
+        return self
+
     def pipe(self, steps: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
         """Add the steps that a function of these rows adds. They are optimized like any others."""
         return steps(self, *args, **kwargs)

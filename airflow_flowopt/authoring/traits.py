@@ -14,7 +14,7 @@ from airflow_flowopt.model.traits import Traits as Kind
 
 _DEFAULT_CONCURRENCY = 8
 _EXTERNAL_ONLY = ("price", "max_calls", "concurrency", "rate_limit", "share_calls")
-_ROWS_ONLY = ("on_error", "max_rejects", "batch_size", *_EXTERNAL_ONLY[1:])
+_ROWS_ONLY = ("on_error", "max_rejects", "batch_size", "reuse", *_EXTERNAL_ONLY[1:])
 _TABLES_ONLY = ("reads", "writes", "row_wise", "per_group")
 _LEAST_COUNTS = {"retries": 0, "max_rejects": 0, "max_calls": 0, "concurrency": 1, "batch_size": 1}
 
@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     concurrency: int | None
     rate_limit: float | None
     share_calls: bool
+    reuse: bool | timedelta
     batch_size: int | None
     python: str | os.PathLike[str] | None
     kind: Kind | None
@@ -65,6 +66,7 @@ class Traits:
     concurrency: int | None = None
     rate_limit: float | None = None
     share_calls: bool = False
+    reuse: bool | timedelta = False
     batch_size: int | None = None
     python: str | None = None
     kind: Kind | None = None
@@ -133,6 +135,8 @@ class Traits:
             )
         if not self.external and (misplaced := self._set_among(_EXTERNAL_ONLY)):
             raise FlowError(f"udf({misplaced[0]}=...) needs external=True.")
+        if self.reuse and self.effect == "unknown":
+            raise FlowError("udf(reuse=...) needs pure=True or external=True.")
         if self.max_rejects is not None and self.on_error == "fail":
             raise FlowError('udf(max_rejects=...) needs on_error="reject" or on_error="null".')
         if self.row_wise and self.per_group:
@@ -151,6 +155,9 @@ def _checked(call: str, name: str, value: Any) -> Any:
     match name:
         case "pure" | "external" | "share_calls" | "row_wise":
             require(isinstance(value, bool), "True or False")
+        case "reuse":
+            is_age = isinstance(value, timedelta) and value > timedelta()
+            require(is_age or isinstance(value, bool), "True, False or a timedelta above 0")
         case "name":
             require(isinstance(value, str) and value.strip(), "a name")
         case "cost" | "price":

@@ -20,6 +20,7 @@ from airflow_flowopt.model.operations import (
     functions_in,
 )
 from airflow_flowopt.model.policy import Menu, Policy
+from airflow_flowopt.model.recovery import Keeping, Recovery
 from airflow_flowopt.model.topology import topological
 
 Objective = Literal["elapsed", "money", "sum", "bottleneck", "critical_path", "throughput"]
@@ -59,6 +60,7 @@ class Step:
     options: Options = field(default_factory=Options)
     origin: str = ""
     """The file and line that wrote it."""
+    keeping: Keeping = field(default=Keeping())
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -104,6 +106,7 @@ class FlowSpec:
     objective: Objective = "elapsed"
     policy: Policy = field(default=Policy())
     menus: tuple[Menu, ...] = ()
+    recovery: Recovery = field(default=Recovery())
 
     @cached_property
     def by_name(self) -> Mapping[str, Step]:

@@ -24,7 +24,7 @@ def store_url() -> str:
 
 def limits() -> Limits:
     workers = conf.getint("flowopt", "workers", fallback=0) or 0
-    return Limits(max(workers, 0), _text("memory_limit"))
+    return Limits(max(workers, 0), _text("memory_limit"), cache_size=_text("cache_size"))
 
 
 def retention() -> timedelta:

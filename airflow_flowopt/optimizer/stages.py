@@ -27,7 +27,8 @@ def _first_end(flow: FlowSpec, pending: list[Step]) -> Step | None:
     consumed = {name for step in pending for name in step.inputs}
     has_query = any(isinstance(step.operation, op.Query) for step in flow.steps)
     for step in pending:
-        if step.name in awaited or (step.name in consumed and _reveals_schema(step, has_query)):
+        is_stored = step.keeping.ends_stage or _reveals_schema(step, has_query)
+        if step.name in awaited or (step.name in consumed and is_stored):
             return step
     return None
 

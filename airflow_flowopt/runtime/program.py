@@ -32,6 +32,7 @@ class Program:
 class Limits:
     workers: int = 0
     memory_limit: str = ""
+    cache_size: str = ""
 
     @property
     def cores(self) -> int:

@@ -8,6 +8,8 @@ Tables are Parquet and the rest is versioned JSON. A table counts only once some
 from __future__ import annotations
 
 import re
+import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +19,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.serialization import from_json, to_json
+from airflow_flowopt.runtime.checksums import checksum
 from airflow_flowopt.runtime.files import StagedFile, fetch
 from airflow_flowopt.runtime.locations import explained, is_local
 
@@ -70,18 +73,34 @@ class Store:
     def write(self, name: str, record: object, scratch: Path) -> str:
         self._prepare()
         staged = StagedFile(self.root / self.relative(name), scratch)
-        Path(staged.path).write_text(to_json(record), encoding="utf-8")
-        staged.publish()
+        return self._publish(name, staged, lambda path: path.write_text(to_json(record), "utf-8"))
+
+    def put(self, name: str, local: str, scratch: Path) -> str:
+        """Copy a file in, whole or not at all."""
+        self._prepare()
+        staged = StagedFile(self.root / self.relative(name), scratch)
+        return self._publish(name, staged, lambda path: shutil.copyfile(local, path))
+
+    def _publish(self, name: str, staged: StagedFile, fill: Callable[[Path], object]) -> str:
+        try:
+            with explained("write", self.root / self.relative(name)):
+                fill(Path(staged.path))
+            staged.publish()
+        finally:
+            staged.discard()
         return self.relative(name)
 
     def keep(self, query: str, session: Session) -> tuple[Saved, Saved]:
         """Store a query's rows. Gives them as this task can read them, and as others can."""
         self._prepare()
         folder = self.root / self.path
-        local = session.save(
-            query, session.new_path(Path(folder.path) if is_local(folder) else None)
-        )
-        kept = replace(local, path=self.relative(Path(local.path).name))
+        path = Path(session.new_path(Path(folder.path) if is_local(folder) else None))
+        try:
+            local = session.save(query, str(path))
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+        kept = replace(local, path=self.relative(path.name), checksum=checksum(local.path))
         if not is_local(folder):
             with explained("write", target := self.root / kept.path):
                 target.fs.put_file(local.path, target.path)
@@ -92,9 +111,19 @@ class Store:
             return file.exists()
 
     def fetch(self, kept: Saved, scratch: Path) -> Saved:
-        if not self.holds(kept):
+        if (local := self.intact(kept, scratch)) is None:
             raise self.missing(kept.path)
-        return replace(kept, path=fetch([self.root / kept.path], scratch)[0])
+        return local
+
+    def intact(self, kept: Saved, scratch: Path) -> Saved | None:
+        """The rows as this task can read them, unless their file is gone or damaged."""
+        if not self.holds(kept):
+            return None
+        (path,) = fetch([self.root / kept.path], scratch)
+        with explained("read", self.root / kept.path), suppress(FileNotFoundError):
+            if not kept.checksum or kept.checksum == checksum(path):
+                return replace(kept, path=path)
+        return None
 
     def missing(self, path: str) -> FlowError:
         return FlowError(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from upath import UPath
 
 from airflow_flowopt.costs.statistics import Observation, StageRecord
-from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.recovery import Event
 from airflow_flowopt.runtime.call_ledger import StoredLedger
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.files import stamp
@@ -43,6 +44,23 @@ class Workplace:
     trace: Trace = field(default_factory=Trace)
     note_unfinished: Callable[[str], None] = lambda path: None
     """Told of each local file outside the scratch folder that a kill would leave behind."""
+    events: list[Event] = field(default_factory=list)
+    copies: dict[str, Saved] = field(default_factory=dict)
+    """By their paths in the store: the tables that this try has written or checked."""
+
+    def tell(self, event: Event) -> None:
+        self.events.append(event)
+        self.host.log(f"{event.step}: {event.detail}")
+
+    def keep(self, query: str) -> tuple[Saved, Saved]:
+        local, kept = self.folder.keep(query, self.session)
+        self.copies[kept.path] = local
+        return local, kept
+
+    def intact(self, kept: Saved) -> Saved | None:
+        if local := self.copies.get(kept.path) or self.folder.intact(kept, self.session.scratch):
+            self.copies[kept.path] = local
+        return local
 
     def record(self, checkpoints: Checkpoints) -> None:
         self.checkpoints = checkpoints

@@ -71,7 +71,7 @@ def save(
     return copy(connection, f"SELECT {', '.join(stored) or 'NULL'} FROM ({query}\n)", path, options)
 
 
-def load(path: str, schema: Schema, *, row_number: str | None = None) -> str:
+def load(path: str | list[str], schema: Schema, *, row_number: str | None = None) -> str:
     """A query for what `save` stored, with the rows' positions from 0 if they are given a name."""
     columns = [
         f"CAST({convert(f'stored.c{position}', column.type, _restored)} AS {column.type}) "
@@ -80,7 +80,8 @@ def load(path: str, schema: Schema, *, row_number: str | None = None) -> str:
     ]
     if row_number is not None:
         columns.append(f"stored.file_row_number AS {identifier(row_number)}")
-    source = f"read_parquet({exact_path(path)}, hive_partitioning = false)"
+    files = exact_path(path) if isinstance(path, str) else f"[{', '.join(map(exact_path, path))}]"
+    source = f"read_parquet({files}, hive_partitioning = false)"
     return f"SELECT {', '.join(columns) or 'NULL'} FROM {source} AS stored"
 
 

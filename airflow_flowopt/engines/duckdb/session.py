@@ -32,6 +32,8 @@ class Saved:
     path: str
     schema: Schema
     rows: int
+    checksum: str = ""
+    """Of a file in the store."""
 
     @property
     def sql(self) -> str:

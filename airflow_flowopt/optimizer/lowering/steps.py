@@ -25,6 +25,8 @@ from airflow_flowopt.optimizer.lowering.queries import lower_query
 
 SPLIT_CONDITIONS, SPLIT_QUERIES = "split_conditions", "split_queries"
 _SKIP = replace(traits.CHECK, fixed="is skipped when it has no rows")
+# Another flow may want any of its columns, and their order.
+_FOR_REUSE = replace(traits.HANDOFF, fixed="is kept for reuse", has_effect=True, sees_order=True)
 
 
 def lower(
@@ -91,7 +93,8 @@ class _Lowering:
             view = self._passing(step, op.SkipIfEmpty(), _SKIP, view)
         if handed_off:
             handoff = op.Handoff(None if view.rest else view.columns)
-            view = self._passing(step, handoff, traits.HANDOFF, view, builder.known(view))
+            kind = _FOR_REUSE if step.keeping.reuse else traits.HANDOFF
+            view = self._passing(step, handoff, kind, view, builder.known(view))
         self.views[step.name] = view
 
     def _input(self, step: Step, name: str) -> View:

@@ -63,7 +63,7 @@ def _narrowed(node: Node, live: frozenset[str]) -> Node:
             names = {name.lower() for name, _ in writes}
             reads = (tuple(c for c in columns if c[0].lower() in names) for columns in node.reads)
             return replace(node, reads=tuple(reads), writes=writes)
-        case op.Handoff(columns) if columns is not None:
+        case op.Handoff(columns) if columns is not None and not node.traits.has_effect:
             return replace(node, reads=(tuple(c for c in node.reads[0] if c[1] in live),))
         case op.Aggregate() if not node.traits.fixed:
             return _without_unused_measures(node, node.operation, live)

@@ -34,7 +34,7 @@ def _work(step: Step) -> object:
     if isinstance(operation, op.Derive):
         operation = op.Derive(tuple(replace(part, name="") for part in operation.assignments))
     edges = step.inputs, frozenset(step.after), frozenset(step.follows)
-    return operation, edges, step.when, step.skip_if_empty, step.options
+    return operation, edges, step.when, step.skip_if_empty, step.options, step.keeping
 
 
 def _obstacle(step: Step, named: set[str]) -> str | None:
