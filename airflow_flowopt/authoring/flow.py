@@ -230,7 +230,8 @@ class Flow:
 
     def assembled(self) -> tuple[FlowSpec, Mapping[Draft, str]]:
         spec, names = assemble(self.id, self.drafts, self.objective, self.base)
-        return replace(spec, policy=self.policy, menus=tuple(self.menus.values())), names
+        menus = tuple(self.menus.values())
+        return replace(spec, policy=self.policy, menus=menus, recovery=self.recovery), names
 
     def add(
         self, verb: str, operation: Callable[[], op.Operation], inputs: Sequence[Step]
