@@ -12,6 +12,7 @@ from airflow_flowopt.costs.statistics import (
     StageRecord,
     StepModel,
     Tuning,
+    Variant,
 )
 
 # With weighted medians, this is slow enough that one odd run among three or more changes nothing,
@@ -44,6 +45,8 @@ def learn(runs: Sequence[RunRecord]) -> Knowledge:
         tunings={stage: _tuning(records) for stage, records in by_stage.items()},
         task_overhead=_recent([sum(each) / len(each) for each in overheads if each]),
         closing_overhead=_recent([run.closing_overhead for run in runs]) or 0.0,
+        failures=sum(map(_failures, runs)),
+        exposure=sum(record.seconds for run in runs for record in run.records),
     )
 
 
@@ -54,7 +57,10 @@ def fit(groups: Sequence[Sequence[Observation]]) -> StepModel:
     for one, weight in weighted:
         if one.selectivity is not None:
             by_context.setdefault(one.before, []).append((one.selectivity, weight))
-    startup, cost = _line(weighted)
+    by_variant: dict[str, list[tuple[Observation, float]]] = {}
+    for one, weight in weighted:
+        by_variant.setdefault(one.variant, []).append((one, weight))
+    startup, cost = _line(by_variant.pop("", []))
     shares = ((o.calls / o.rows_in, w) for o, w in weighted if o.calls is not None and o.rows_in)
     usual = {before: _median(values) or 0.0 for before, values in by_context.items()}
     latest = (one for one in groups[-1] if one.selectivity is not None)
@@ -68,6 +74,10 @@ def fit(groups: Sequence[Sequence[Observation]]) -> StepModel:
             for before, values in by_context.items()
         ),
         surprised=any(abs((o.selectivity or 0) - usual[o.before]) > _SURPRISE for o in latest),
+        variants=tuple(
+            Variant(name, *_line(seen), _reliability(seen))
+            for name, seen in sorted(by_variant.items())
+        ),
     )
 
 
@@ -102,6 +112,18 @@ def _line(weighted: Weighted) -> tuple[float, float | None]:
         return startup, _median((seconds / size, weight) for size, seconds, weight in timed)
     fixed = _median((seconds - slope * size, weight) for size, seconds, weight in timed) or 0.0
     return startup + max(fixed, 0.0), slope
+
+
+def _reliability(weighted: Weighted) -> float:
+    """One success is assumed, so that a single failure does not rule a step out for good."""
+    failures = sum(one.failed for one, _ in weighted)
+    successes = sum(bool(one.startup or one.seconds is not None) for one, _ in weighted) + 1
+    return successes / (successes + failures)
+
+
+def _failures(run: RunRecord) -> int:
+    """A try that was killed leaves no record."""
+    return max(sum(r.failed for r in run.records), sum(task.failures for task in run.tasks))
 
 
 def _tuning(records: Sequence[StageRecord]) -> Tuning:

@@ -4,12 +4,15 @@ What was measured overrules an author's hint, and a hint overrules a prior.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf, prod
 
 from airflow_flowopt.costs import priors
 from airflow_flowopt.costs.statistics import Beliefs, StepModel
 from airflow_flowopt.model.graph import Graph, Node, slots
+from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import NodeEstimate
+from airflow_flowopt.model.policy import DUCKDB
 
 # Keeps long chains of filters or explodes within what a float can multiply.
 _FEWEST_ROWS, _MOST_ROWS = 1e-100, 1e100
@@ -68,7 +71,10 @@ class CostModel:
         return self.cores if function.effect == "pure" and node.traits.row_wise else 1
 
     def _measured(self, node: Node) -> StepModel:
-        return self.beliefs.get(node.key, _UNMEASURED)
+        measured = self.beliefs.get(node.key, _UNMEASURED)
+        if measured.variants and (own := measured.variant(DUCKDB, option_of(node))):
+            return replace(measured, startup=own.startup, cost=own.cost)
+        return measured
 
     def _estimated(self, graph: Graph) -> Mapping[str, NodeEstimate]:
         found: dict[str, NodeEstimate] = {}
@@ -135,6 +141,13 @@ class CostModel:
             writer = self._writers.get(slot, ("", inf))
             by_writer[writer] = by_writer.get(writer, 1.0) * self._values.get(slot, inf)
         return prod(min(values, rows) for (_, rows), values in by_writer.items())
+
+
+def option_of(node: Node) -> str:
+    """Which of several equivalent implementations a node is, if any."""
+    if isinstance(node.operation, Task):
+        return node.operation.option
+    return node.function.option if node.function else ""
 
 
 def proportional_to(node: Node, rows: Sequence[float], sizes: Sequence[float]) -> float:

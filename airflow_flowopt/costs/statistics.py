@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from airflow_flowopt.model.recovery import Event
 from airflow_flowopt.model.schema import Schema
 
 
@@ -29,6 +30,27 @@ class Observation:
     peak_memory: int | None = None
     """Bytes that the task's largest process had reached when the node was done."""
     schema: Schema = ()
+    option: str = ""
+    failed: bool = False
+
+    @property
+    def variant(self) -> str:
+        return variant_name("duckdb" if self.engine == "airflow" else self.engine, self.option)
+
+
+def variant_name(engine: str, option: str) -> str:
+    """Empty for the usual way of running a step."""
+    return "" if engine == "duckdb" and not option else f"{engine}:{option}"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What a step takes on another engine, or by one of several options."""
+
+    name: str
+    startup: float = 0.0
+    cost: float | None = None
+    reliability: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +72,11 @@ class StepModel:
     selectivities: tuple[Conditional, ...] = ()
     surprised: bool = False
     """The last run's selectivity was far from the model's: an odd day, or the start of a change."""
+    variants: tuple[Variant, ...] = ()
+
+    def variant(self, engine: str, option: str) -> Variant | None:
+        name = variant_name(engine, option)
+        return next((each for each in self.variants if each.name == name), None)
 
 
 Beliefs = Mapping[str, StepModel]
@@ -78,6 +105,7 @@ class TaskRecord:
     """Inside its steps."""
     observations: tuple[Observation, ...] = ()
     stages: tuple[StageRecord, ...] = ()
+    events: tuple[Event, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -118,3 +146,6 @@ class Knowledge:
     """By stage."""
     task_overhead: float | None = None
     closing_overhead: float = 0.0
+    failures: int = 0
+    exposure: float = 0.0
+    """The seconds of work in which those tries failed."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import inf
 
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.policy import DUCKDB as DUCKDB
@@ -39,6 +40,8 @@ class Rates:
     dollars_a_second: float = 0.0
     """For each unit of its degree."""
     degrees: tuple[int, ...] = (1,)
+    most_rows_in: float = inf
+    """That one move can bring it from another engine."""
 
 
 @dataclass(frozen=True)
