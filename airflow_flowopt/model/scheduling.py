@@ -17,6 +17,8 @@ class Manner:
     connection: str = ""
     """Of a SQL task."""
     trigger_rule: str = ALL_SUCCESS
+    masked: bool = False
+    """Whether a later task's trigger rule could hide its failure from the run's state."""
     ends_group: str = ""
     """Why it must be the last of its task, under its own id, if it must."""
     named_by: tuple[str, ...] = ()

@@ -1,0 +1,82 @@
+"""Every private name of Airflow that merging uses. A test fails when Airflow changes one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.providers.standard.decorators.python import _PythonDecoratedOperator
+from airflow.sdk.definitions._internal.loop import LoopTaskGroup
+from airflow.sdk.definitions.mappedoperator import is_mappable_value
+
+TaskFlowOperator: Any = _PythonDecoratedOperator
+
+
+def remove_task(dag: Any, task_id: str) -> None:
+    dag._remove_task(task_id)
+
+
+def is_in_loop(task: Any) -> bool:
+    group = task.task_group
+    while group is not None and not isinstance(group, LoopTaskGroup):
+        group = group.parent_group
+    return group is not None
+
+
+def is_sensor(task: Any) -> bool:
+    return bool(task._is_sensor)
+
+
+def arguments_of(task: Any) -> Mapping[str, Any]:
+    """What the operator was made with."""
+    arguments: Mapping[str, Any] = (
+        task.partial_kwargs if task.is_mapped else task._BaseOperator__init_kwargs
+    )
+    return arguments
+
+
+def expanded_over(task: Any) -> Any:
+    """A mapped task's or group's lists by argument, or its list of keyword arguments."""
+    is_task = hasattr(task, "_get_specified_expand_input")
+    return (task._get_specified_expand_input() if is_task else task._expand_input).value
+
+
+def is_mappable(value: Any) -> bool:
+    return bool(is_mappable_value(value))
+
+
+def runner() -> Any:
+    from airflow.sdk.execution_time import task_runner
+
+    return task_runner
+
+
+def channel() -> Any:
+    """Through which a running task asks Airflow for anything."""
+    return runner().SUPERVISOR_COMMS
+
+
+def use_channel(other: Any) -> None:
+    runner().SUPERVISOR_COMMS = other
+
+
+def instance_like(ti: Any, **changes: Any) -> Any:
+    """A copy of a task instance, which makes a context of its own."""
+    copy = ti.model_copy(update=changes)
+    copy._cached_template_context = None
+    return copy
+
+
+def execute(ti: Any, context: Any, log: Any) -> None:
+    """Runs a rendered task with its hooks and its timeout, and pushes its result."""
+    runner()._push_xcom_if_needed(runner()._execute_task(context, ti, log), ti, log)
+
+
+def run_callbacks(task: Any, kind: str, context: Any, log: Any) -> None:
+    runner()._run_task_state_change_callbacks(task, kind, context, log)
+
+
+def send_email(ti: Any, context: Any, error: BaseException, log: Any) -> None:
+    runner()._send_error_email_notification(ti.task, ti, context, error, log)
+
+
+def retry_decision(ti: Any, error: BaseException, context: Any, log: Any) -> Any:
+    return runner()._evaluate_retry_policy(ti, error, log, context)

@@ -1,0 +1,135 @@
+"""Proposes groupings, and lets the schedule simulator choose among them."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from airflow_flowopt.costs.schedule import Edges, Schedule, contracted, simulate_groups
+from airflow_flowopt.model.scheduling import Capacity
+from airflow_flowopt.optimizer.shaping.clustering.bands import banded
+
+Grouping = list[int]
+"""For each task, the number of its group."""
+
+_SPANS = (12, 2, 1)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Tasks are numbered in running order."""
+
+    work: Sequence[float]
+    successors: Edges
+    capacity: Capacity
+    kinds: Sequence[Hashable | None]
+    """Any tasks of one kind may share a task. None for those that may only be chained."""
+    may_chain: Callable[[Sequence[int], Sequence[int]], bool]
+    """Whether one group may run straight on into another, which alone waits for it."""
+
+    @cached_property
+    def predecessors(self) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in self.work]
+        for task, later in enumerate(self.successors):
+            for other in later:
+                found[other].append(task)
+        return found
+
+    @cached_property
+    def regions(self) -> list[list[int]]:
+        """Sets of tasks of one kind, such that no path leaves a set and comes back to it."""
+        stages: list[int] = []
+        found: dict[Hashable, list[int]] = {}
+        for task, kind in enumerate(self.kinds):
+            steps = (
+                stages[first] + (kind is None or self.kinds[first] != kind)
+                for first in self.predecessors[task]
+            )
+            stages.append(max(steps, default=0))
+            if kind is not None:
+                found.setdefault((kind, stages[task]), []).append(task)
+        return [tasks for tasks in found.values() if len(tasks) > 1]
+
+    def schedule(self, grouping: Grouping) -> Schedule:
+        return simulate_groups(self.work, self.successors, grouping, self.capacity)
+
+    def rank(self, grouping: Grouping) -> tuple[float, int]:
+        """Lower is better: sooner done, or else in fewer tasks."""
+        return round(self.schedule(grouping).seconds, 6), max(grouping)
+
+
+def proposals(problem: Problem) -> list[Grouping]:
+    """Different groupings, the best first. None is slower than no grouping at all."""
+    found: dict[tuple[int, ...], None] = {}
+    for groups in _groups(problem):
+        grouping = list(range(len(problem.work)))
+        for group in groups:
+            for task in group:
+                grouping[task] = group[0]
+        grouping = renumbered(grouping)
+        # A chain of known times may be better left in pieces that fill the slots' gaps.
+        for spared in (False, True):
+            found[tuple(_chained(problem, grouping, spared))] = None
+    return sorted(map(list, found), key=problem.rank)
+
+
+def renumbered(grouping: Iterable[int]) -> Grouping:
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(group, len(numbers)) for group in grouping]
+
+
+def members_of(grouping: Grouping) -> list[list[int]]:
+    found: list[list[int]] = [[] for _ in range(max(grouping, default=-1) + 1)]
+    for task, group in enumerate(grouping):
+        found[group].append(task)
+    return found
+
+
+def _groups(problem: Problem) -> Iterator[list[list[int]]]:
+    yield []
+    early = [_levels(tasks, problem.predecessors) for tasks in problem.regions]
+    late = [_levels(tasks[::-1], problem.successors)[::-1] for tasks in problem.regions]
+    late = [[level[::-1] for level in levels] for levels in late]
+    for regions in (early,) if early == late else (early, late):
+        for span in dict.fromkeys(min(s, max(map(len, regions), default=1)) for s in _SPANS):
+            yield [
+                group
+                for levels in regions
+                for group in banded(
+                    levels, problem.work, problem.predecessors, problem.capacity, span
+                )
+            ]
+
+
+def _levels(tasks: Sequence[int], earlier: Edges) -> list[list[int]]:
+    level_of: dict[int, int] = {}
+    levels: list[list[int]] = []
+    for task in tasks:
+        level_of[task] = max((level_of.get(first, -1) for first in earlier[task]), default=-1) + 1
+        if level_of[task] == len(levels):
+            levels.append([])
+        levels[level_of[task]].append(task)
+    return levels
+
+
+def _chained(problem: Problem, grouping: Grouping, spares_regions: bool) -> Grouping:
+    """Joins each group to the next, where neither has another neighbour on that side."""
+    successors = contracted(problem.work, problem.successors, grouping)[1]
+    members, waits = members_of(grouping), [0] * len(successors)
+    for later in successors:
+        for group in later:
+            waits[group] += 1
+    following = {g: min(later) for g, later in enumerate(successors) if len(later) == 1}
+    following = {group: after for group, after in following.items() if waits[after] == 1}
+    joined = list(range(len(members)))
+    for group in sorted(following.keys() - following.values()):
+        tasks = members[group]
+        while (after := following.get(group)) is not None:
+            kind, next_kind = (problem.kinds[members[g][0]] for g in (group, after))
+            is_spared = spares_regions and kind is not None and kind == next_kind
+            if not is_spared and problem.may_chain(tasks, members[after]):
+                joined[after] = joined[group]
+                tasks.extend(members[after])
+            else:
+                tasks = members[after]
+            group = after
+    return renumbered(joined[group] for group in grouping)

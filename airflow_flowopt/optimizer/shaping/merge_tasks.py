@@ -1,0 +1,221 @@
+"""Lets Airflow's own tasks share a task: chains run straight on, and short ones form batches.
+
+A task has one state, so a grouping must leave every other task able to tell what it would have
+seen. A member can ask for another member's outcome. A task that is left alone sees only the
+group's, which is why the tasks of one batch must be the same to all such tasks.
+"""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.plan import Decision, Segment, Shape
+from airflow_flowopt.model.scheduling import ALL_SUCCESS, Capacity, Manner
+from airflow_flowopt.model.topology import topological
+from airflow_flowopt.optimizer.shaping.clustering.bands import lane_count
+from airflow_flowopt.optimizer.shaping.clustering.refining import refined
+from airflow_flowopt.optimizer.shaping.clustering.search import Problem, members_of, proposals
+
+MERGE_TASKS, BATCH_TASKS = "merge_tasks", "batch_tasks"
+UNKNOWN_SECONDS = 1.0
+_LONGEST_STEM = 200
+
+
+def merge_tasks(shape: Shape) -> Shape:
+    steps = shape.flow.by_name
+    manners = [
+        task.manner if isinstance(task := steps[s.steps[0]].operation, Task) else None
+        for s in shape.segments
+    ]
+    if not any(manners) or not (shape.applies(MERGE_TASKS) or shape.applies(BATCH_TASKS)):
+        return shape
+    while True:
+        tasks = _Tasks(shape, manners)
+        problem = tasks.problem()
+        groups = members_of(refined(problem, proposals(problem)[0]))
+        if not (named := dict(tasks.named_from_outside(groups))):
+            break
+        for task, namer in named.items():
+            manners[task] = replace(tasks.manners[task], alone=f"'{namer}' names its id")
+    decisions = (*shape.decisions, *tasks.decisions(groups))
+    return replace(shape, segments=tasks.segments(groups), decisions=decisions)
+
+
+def lanes_for(instances: int, seconds: float, capacity: Capacity) -> int:
+    """Over how many tasks to spread a mapped one's instances. 0 if that gains nothing."""
+    if seconds >= capacity.overhead:
+        return 0  # Airflow balances long instances better, since it sees how long they take.
+    if not instances:
+        # However many there turn out to be, these get through them as fast as all slots would.
+        return max(math.ceil(capacity.slots * seconds / (seconds + capacity.overhead)), 1)
+    lanes = lane_count(instances * seconds, instances, capacity)
+    return lanes if lanes < instances else 0
+
+
+class _Tasks:
+    """A shape's segments, by their place in running order."""
+
+    def __init__(self, shape: Shape, manners: Sequence[Manner | None]) -> None:
+        self._shape, self._segments = shape, shape.segments
+        self._is_described = [manner is not None for manner in manners]
+        # A flow's own segments may have any trigger rule.
+        self.manners = [m or Manner("it is no Airflow operator", trigger_rule="") for m in manners]
+        self._names = [segment.steps[0] for segment in shape.segments]
+        self._costs = [shape.flow.by_name[name].hints.cost for name in self._names]
+        place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
+        self._before = [sorted(place[n] for n in s.needs + s.follows) for s in shape.segments]
+        self._after: list[list[int]] = [[] for _ in manners]
+        for task, earlier in enumerate(self._before):
+            for first in earlier:
+                self._after[first].append(task)
+        self._lanes: dict[int, int] = {}
+        self._unbatched: dict[int, str] = {}
+        for task in reversed(range(len(manners))):
+            self._settle(task)
+
+    def _settle(self, task: int) -> None:
+        """Whether it can be batched, once that is known of the tasks after it."""
+        manner, cost = self.manners[task], self._costs[task]
+        if manner.alone:
+            return
+        if obstacle := self._batch_obstacle(task):
+            self._unbatched[task] = obstacle
+        if manner.instances is None:
+            return
+        if not obstacle and cost is not None:
+            self._lanes[task] = lanes_for(manner.instances, cost, self._shape.flow.capacity)
+        if not self._lanes.get(task):
+            why = obstacle or "batches of its instances would gain nothing"
+            self.manners[task] = replace(manner, alone=f"it is mapped, and {why}")
+
+    def _batch_obstacle(self, task: int) -> str:
+        manner = self.manners[task]
+        if not self._shape.applies(BATCH_TASKS):
+            return f"the rule {BATCH_TASKS} is off"
+        if manner.batches_with == "none":
+            return "the DAG has fail_fast=True"
+        if manner.ends_group:
+            return manner.ends_group
+        for later in self._after[task]:
+            if self.manners[later].trigger_rule != ALL_SUCCESS:
+                return f"'{self._segments[later].task_id}' must see its own state"
+        return "" if self._costs[task] is not None else "its cost is not known"
+
+    def problem(self) -> Problem:
+        work = [UNKNOWN_SECONDS if cost is None else cost for cost in self._costs]
+        for task, lanes in self._lanes.items():
+            work[task] *= max((self.manners[task].instances or 0) / (lanes or math.inf), 1)
+        return Problem(
+            work,
+            self._after,
+            self._shape.flow.capacity,
+            list(self._kinds()),
+            lambda first, second: not self._chain_obstacle(first, second),
+        )
+
+    def _kinds(self) -> Iterator[Hashable | None]:
+        # Nobody knows when an unbatched task ends, nor what it skips: a batch waits for the same.
+        gates: list[int] = []
+        for task, manner in enumerate(self.manners):
+            gates.append(0)
+            for first in self._before[task]:
+                gates[task] |= gates[first]
+            if manner.alone or task in self._unbatched or task in self._lanes:
+                gates[task] |= 1 << task
+                yield None
+                continue
+            watchers = tuple(later for later in self._after[task] if self.manners[later].alone)
+            # Without merging, a batch holds no chain: its tasks are then each other's twins.
+            is_twin = manner.batches_with == "twins" or not self._shape.applies(MERGE_TASKS)
+            edges = (tuple(self._before[task]), tuple(self._after[task])) if is_twin else None
+            yield manner.settings, manner.connection, manner.masked, gates[task], watchers, edges
+
+    def _chain_obstacle(self, first: Sequence[int], second: Sequence[int]) -> str:
+        one, other = self.manners[first[-1]], self.manners[second[0]]
+        if not self._shape.applies(MERGE_TASKS):
+            return f"the rule {MERGE_TASKS} is off"
+        if one.alone or other.alone or first[-1] in self._lanes or second[0] in self._lanes:
+            return "one of them stays by itself"
+        if one.ends_group:
+            return one.ends_group
+        if differing := sorted({name for name, _ in set(one.settings) ^ set(other.settings)}):
+            return f"they differ in {', '.join(differing)}"
+        if other.connection:
+            used = (self.manners[task].connection for task in reversed(first))
+            if next(filter(None, used), other.connection) != other.connection:
+                return "their SQL runs on different connections"
+        return ""
+
+    def _holder(self, group: Sequence[int]) -> int | None:
+        """The member whose id the group keeps: one that ends only after all the others."""
+        inside = set(group)
+        is_single = all(not inside.isdisjoint(self._after[task]) for task in group[:-1])
+        return group[-1] if is_single and not self._lanes.get(group[-1]) else None
+
+    def named_from_outside(self, groups: Sequence[Sequence[int]]) -> Iterator[tuple[int, str]]:
+        for group in groups:
+            holder, names = self._holder(group), {self._names[task] for task in group}
+            for task in group:
+                outside = [name for name in self.manners[task].named_by if name not in names]
+                if outside and task != holder:
+                    yield task, outside[0]
+
+    def _task_id(self, group: Sequence[int]) -> str:
+        """A batch's id follows from its members, so a deploy cannot add work to one that ended."""
+        last = self._segments[group[-1]].task_id
+        if self._holder(group) is not None:
+            return last
+        names = sorted(self._names[task] for task in group)
+        return f"{last[:_LONGEST_STEM]}__batch_{digest(names, self._lanes.get(group[-1]))[:6]}"
+
+    def segments(self, groups: Sequence[Sequence[int]]) -> tuple[Segment, ...]:
+        ids = [self._task_id(group) for group in groups]
+        id_of = {
+            self._segments[task].task_id: task_id
+            for task_id, group in zip(ids, groups, strict=True)
+            for task in group
+        }
+        found = {}
+        for task_id, group in zip(ids, groups, strict=True):
+            members = [self._segments[task] for task in group]
+            needs = {id_of[name] for member in members for name in member.needs} - {task_id}
+            follows = {id_of[name] for member in members for name in member.follows} - {task_id}
+            found[task_id] = replace(
+                members[-1],
+                task_id=task_id,
+                steps=tuple(name for member in members for name in member.steps),
+                needs=tuple(sorted(needs)),
+                follows=tuple(sorted(follows - needs)),
+                lanes=self._lanes.get(group[-1], 0),
+            )
+        order = topological({name: s.needs + s.follows for name, s in found.items()})
+        return tuple(found[name] for name in order)
+
+    def decisions(self, groups: Sequence[Sequence[int]]) -> Iterator[Decision]:
+        group_of: Mapping[int, Sequence[int]] = {task: group for group in groups for task in group}
+        for group in groups:
+            last = group[-1]
+            name, manner = self._names[last], self.manners[last]
+            if lanes := self._lanes.get(last):
+                reason = f"its instances run in {lanes} task{'s' * (lanes > 1)}, not in one each"
+                yield Decision(BATCH_TASKS, "merged", name, reason)
+            elif len(group) > 1:
+                rule = BATCH_TASKS if self._holder(group) is None else MERGE_TASKS
+                reason = f"{len(group)} tasks run in the one task '{self._task_id(group)}'"
+                yield Decision(rule, "merged", name, reason)
+            elif manner.alone and self._is_described[last]:
+                yield Decision(MERGE_TASKS, "refused", name, f"is left alone: {manner.alone}")
+            elif last in self._unbatched and self._has_siblings(last):
+                reason = f"is in no batch: {self._unbatched[last]}"
+                yield Decision(BATCH_TASKS, "refused", name, reason)
+            if len(after := self._after[last]) == 1 and len(self._before[after[0]]) == 1:
+                is_free = not manner.alone and not self.manners[after[0]].alone
+                if is_free and (obstacle := self._chain_obstacle(group, group_of[after[0]])):
+                    reason = f"is not in one task with '{self._names[after[0]]}': {obstacle}"
+                    yield Decision(MERGE_TASKS, "refused", name, reason)
+
+    def _has_siblings(self, task: int) -> bool:
+        forks = any(len(self._after[first]) > 1 for first in self._before[task])
+        return forks or any(len(self._before[later]) > 1 for later in self._after[task])

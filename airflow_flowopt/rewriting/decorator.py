@@ -1,0 +1,29 @@
+"""`@task.flowopt`: a TaskFlow function and its annotation in one."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from airflow.sdk.bases.decorator import task_decorator_factory
+
+from airflow_flowopt.operators.merged.private import TaskFlowOperator
+from airflow_flowopt.rewriting.annotations import Annotation
+
+
+class AnnotatedOperator(TaskFlowOperator):
+    custom_operator_name = "@task.flowopt"
+
+    def __init__(self, *, flowopt_annotation: Annotation, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.flowopt_annotation = flowopt_annotation
+
+
+def flowopt_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
+    """Takes the keywords of `annotate`, and those of `@task`."""
+    facts = {field.name: kwargs.pop(field.name, None) for field in fields(Annotation)}
+    return task_decorator_factory(
+        python_callable,
+        decorated_operator_class=AnnotatedOperator,
+        flowopt_annotation=Annotation().amended(**facts),
+        **kwargs,
+    )
