@@ -5,8 +5,6 @@ from urllib.parse import quote
 
 from airflow.sdk import BaseOperatorLink, conf
 
-TAG = "flowopt"
-"""Airflow shows the Plan tabs on the DAGs that have it."""
 DAG_TAB, RUN_TAB = "flowopt-plan", "flowopt-run"
 
 _OWN_OPERATORS = (

@@ -11,7 +11,7 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
-from airflow_flowopt.operators.plan_link import TAG, add_plan_link
+from airflow_flowopt.operators.plan_link import add_plan_link
 from airflow_flowopt.optimizer.mermaid import plan_in_markdown
 
 
@@ -33,7 +33,6 @@ def show(
         "place": {"name": place.name, "task_ids": dict(place.task_ids), "rewritten": rewritten},
     }
     holder.doc_json = json.dumps(embedded, separators=(",", ":"))
-    dag.tags.add(TAG)
     dag.doc_md = "\n\n".join(filter(None, [dag.doc_md, plan_in_markdown(place.name, planned)]))
     for task_id in place.task_ids.values():
         add_plan_link(dag.get_task(task_id))

@@ -5,7 +5,8 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_flowopt.operators.plan_link import DAG_TAB, RUN_TAB, TAG, PlanLink
+from airflow_flowopt.operators.plan_link import DAG_TAB, RUN_TAB, PlanLink
+from airflow_flowopt.ui.policy import TAG
 
 _PREFIX = "flowopt"
 
