@@ -23,6 +23,8 @@ class Manner:
     """Why it must be the last of its task, under its own id, if it must."""
     named_by: tuple[str, ...] = ()
     """The tasks whose code or templates hold its id."""
+    redirects: bool = False
+    """Whether it can be given one task's XComs when it asks for another's."""
     instances: int | None = None
     """Of a mapped task. 0 if only a run shows how many."""
     batches_with: Literal["any", "twins", "none"] = "any"
