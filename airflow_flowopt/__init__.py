@@ -9,15 +9,29 @@ if TYPE_CHECKING:
     from airflow_flowopt.authoring.flow import Flow
     from airflow_flowopt.authoring.udf import udf
     from airflow_flowopt.model.errors import FlowError
+    from airflow_flowopt.rewriting.annotations import annotate
+    from airflow_flowopt.rewriting.rewrite import optimize
 
 __version__ = "0.1.0"
-__all__ = ["Flow", "FlowError", "constant", "kinds", "param", "resource", "udf"]
+__all__ = [
+    "Flow",
+    "FlowError",
+    "annotate",
+    "constant",
+    "kinds",
+    "optimize",
+    "param",
+    "resource",
+    "udf",
+]
 
 # Airflow imports every provider on every command, so the public names load on first use.
 _HOMES = {
     "Flow": "authoring.flow",
     "FlowError": "model.errors",
+    "annotate": "rewriting.annotations",
     "constant": "authoring.bindings",
+    "optimize": "rewriting.rewrite",
     "param": "authoring.bindings",
     "resource": "authoring.bindings",
     "udf": "authoring.udf",

@@ -31,12 +31,29 @@ def get_provider_info() -> dict[str, Any]:
         "triggers": [
             {"integration-name": "flowopt", "python-modules": ["airflow_flowopt.sensors.triggers"]}
         ],
+        "task-decorators": [
+            {"name": "flowopt", "class-name": "airflow_flowopt.rewriting.decorator.flowopt_task"}
+        ],
         "config": {
             "flowopt": {
                 "description": "Settings of the flow optimizer.",
                 "options": {
                     "optimize": _option(
-                        "False runs every flow as written, one task a step.", "True", "boolean"
+                        "False runs every flow as written, one task a step, and rewrites no DAG.",
+                        "True",
+                        "boolean",
+                    ),
+                    "slots": _option(
+                        "How many tasks of one run batching counts on at once. 0 means the "
+                        "DAG's max_active_tasks, or [core] parallelism if that is less.",
+                        "0",
+                        "integer",
+                    ),
+                    "task_overhead": _option(
+                        "Seconds that a task costs beyond its work, for batching where no lock "
+                        "file has measured it.",
+                        "1.0",
+                        "float",
                     ),
                     "disabled_rules": _option("Optimizer rules to turn off, with commas.", ""),
                     "store": _option(

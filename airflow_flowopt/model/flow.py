@@ -21,6 +21,7 @@ from airflow_flowopt.model.operations import (
 )
 from airflow_flowopt.model.policy import Menu, Policy
 from airflow_flowopt.model.recovery import Keeping, Recovery
+from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.model.topology import topological
 
 Objective = Literal["elapsed", "money", "sum", "bottleneck", "critical_path", "throughput"]
@@ -104,6 +105,7 @@ class FlowSpec:
     steps: tuple[Step, ...]
     """In written order, but each after its predecessors."""
     objective: Objective = "elapsed"
+    capacity: Capacity = Capacity()  # noqa: RUF009 (frozen, and left out of JSON as a default)
     policy: Policy = field(default=Policy())
     menus: tuple[Menu, ...] = ()
     recovery: Recovery = field(default=Recovery())

@@ -9,6 +9,7 @@ from airflow_flowopt.model.files import ReadOptions, WriteOptions, shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import any_overlap
+from airflow_flowopt.model.scheduling import Manner
 from airflow_flowopt.model.sql import facts, reads_files
 
 JoinKind = Literal["inner", "left", "right", "full", "semi", "anti"]
@@ -242,6 +243,10 @@ class Task:
     writes: tuple[str, ...] | None = None
     uses: tuple[str, ...] = ()
     """The tasks whose XComs it takes."""
+    manner: Manner | None = None
+    """None if nobody has looked at the operator, which then has a task to itself."""
+    stands_for: tuple[str, ...] = ()
+    """In plans only: its duplicates, which were removed."""
     option: str = ""
     """Its name among its equivalents, if it has any."""
     verb: Literal["task"] = "task"

@@ -35,6 +35,8 @@ class Segment:
     options: Options = field(default_factory=Options)
     engine: str = "duckdb"
     role: Role = "compute"
+    lanes: int = 0
+    """If it is a mapped foreign task whose instances are batched: into how many tasks."""
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.optimizer.rules import RULES
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
+from airflow_flowopt.optimizer.shaping.merge_tasks import BATCH_TASKS, MERGE_TASKS, merge_tasks
 from airflow_flowopt.optimizer.shaping.order_tasks import order_tasks
 from airflow_flowopt.optimizer.shaping.remove_dead_steps import remove_dead_steps
 from airflow_flowopt.optimizer.shaping.remove_duplicates import remove_duplicates
@@ -23,6 +25,8 @@ StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
 STEP_RULES: tuple[StepRule, ...] = (remove_dead_steps, remove_duplicates)
 RULE_NAMES = (
     *(rule.__name__ for rule in (*STEP_RULES, order_tasks, merge_steps, side_by_side)),
+    MERGE_TASKS,
+    BATCH_TASKS,
     SPLIT_CONDITIONS,
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
@@ -40,6 +44,12 @@ def shape_of(
     layout: Layout | None = None,
 ) -> Shape:
     """With no layout, the author's hints choose one."""
+    return merge_tasks(_shape_of_steps(flow, optimize, disabled_rules, layout))
+
+
+def _shape_of_steps(
+    flow: FlowSpec, optimize: bool, disabled_rules: Sequence[str], layout: Layout | None
+) -> Shape:
     for name in disabled_rules:
         if name not in RULE_NAMES:
             raise FlowError(f"There is no rule '{name}' to turn off.{suggest(name, RULE_NAMES)}")
@@ -50,7 +60,8 @@ def shape_of(
             flow = rule(flow, decisions)
     if shape.applies(order_tasks.__name__):
         flow = order_tasks(flow, decisions, layout.orders if layout else ())
-    if not shape.applies(merge_steps.__name__):
+    has_only_tasks = all(isinstance(step.operation, Task) for step in flow.steps)
+    if has_only_tasks or not shape.applies(merge_steps.__name__):
         return replace(shape, flow=flow, segments=one_task_a_step(flow), decisions=tuple(decisions))
     merging: list[Decision] = []
     branches = layout.branches if layout and shape.applies(side_by_side.__name__) else ()

@@ -15,6 +15,9 @@ def remove_duplicates(flow: FlowSpec, decisions: list[Decision]) -> FlowSpec:
     steps = []
     for step in flow.steps:
         step = step.rewired(instead)
+        if isinstance(task := step.operation, op.Task) and not instead.keys().isdisjoint(task.uses):
+            uses = tuple(instead.get(name, name) for name in task.uses)
+            step = replace(step, operation=replace(task, uses=uses))
         first = firsts.setdefault(_work(step), step.name)
         if first == step.name or step.has_effect:
             steps.append(step)
@@ -26,7 +29,14 @@ def remove_duplicates(flow: FlowSpec, decisions: list[Decision]) -> FlowSpec:
             instead[step.name] = first
             reason = f"it repeats '{first}', whose result is used instead"
             decisions.append(Decision("remove_duplicates", "removed", step.name, reason))
-    return replace(flow, steps=tuple(steps))
+    return replace(flow, steps=tuple(_standing_in(step, instead) for step in steps))
+
+
+def _standing_in(step: Step, instead: dict[str, str]) -> Step:
+    if not isinstance(step.operation, op.Task) or step.name not in instead.values():
+        return step
+    others = tuple(name for name, first in instead.items() if first == step.name)
+    return replace(step, operation=replace(step.operation, stands_for=others))
 
 
 def _work(step: Step) -> object:
@@ -49,5 +59,6 @@ def _obstacle(step: Step, named: set[str]) -> str | None:
 
 def _names_used(step: Step) -> tuple[str, ...]:
     if isinstance(step.operation, op.Task):
-        return step.operation.uses
+        manner = step.operation.manner
+        return () if manner and manner.redirects else step.operation.uses
     return tuple(name for function in op.functions_in(step.operation) for name in function.after)
