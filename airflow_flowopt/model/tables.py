@@ -1,0 +1,35 @@
+"""Names of database tables as an author writes them: `name` or `schema.name`, quoted or not."""
+
+import re
+from itertools import product
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.templates import JINJA
+
+_PART = r'"(?:[^"]|"")+"|[^."]+'
+_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
+
+
+def spellings(name: str) -> list[tuple[str, ...]]:
+    """What a name may mean. As in SQL, it is in lower case unless quoted; failing that, as it is."""
+    if not (found := _NAME.fullmatch(name.strip())):
+        raise FlowError(f"A table is called name or schema.name, not {name!r}.")
+    choices = [
+        [part[1:-1].replace('""', '"')] if part.startswith('"') else [_folded(part), part]
+        for part in found.groups()
+        if part
+    ]
+    return list(dict.fromkeys(product(*choices)))
+
+
+def may_be_one_table(first: str, second: str) -> bool:
+    """Only the server knows which schema a bare name is in, and only a run what a template is."""
+    if JINJA.search(first + second) or "{%" in first + second:
+        return True
+    parts = zip(*(reversed(spellings(name)[0]) for name in (first, second)), strict=False)
+    return all(one.lower() == other.lower() for one, other in parts)
+
+
+def _folded(part: str) -> str:
+    """PostgreSQL folds ASCII letters only."""
+    return part.encode().lower().decode()
