@@ -4,6 +4,7 @@ What was measured overrules an author's hint, and a hint overrules a prior.
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from math import inf, prod
 
@@ -31,17 +32,35 @@ class CostModel:
     def __init__(self, written: Graph, cores: int = 1, beliefs: Beliefs | None = None) -> None:
         self.cores, self.beliefs = cores, beliefs or {}
         self._factors: dict[tuple[str, str], float] = {}
+        self._elapsed: Mapping[str, float] = {}
         self._values = dict(written.distinct)
         self._writers: dict[str, tuple[str, float]] = {}
         self._latest = written, self._estimated(written)
+
+    def with_elapsed(self, seconds: Mapping[str, float]) -> "CostModel":
+        """One in which some nodes, on other engines, take these seconds for each row."""
+        other = copy(self)
+        other._elapsed = seconds
+        other._latest = self._latest[0], other._estimated(self._latest[0])
+        return other
 
     def estimates(self, graph: Graph) -> Mapping[str, NodeEstimate]:
         if graph is not self._latest[0]:
             self._latest = graph, self._estimated(graph)
         return self._latest[1]
 
+    def estimate_of(self, node: Node, usual: NodeEstimate) -> NodeEstimate:
+        """For a node that has an equivalent function or operator in place of its usual one."""
+        if not option_of(node):
+            return usual
+        seconds = self.cost(node) * (usual.calls if node.function else usual.rows_in)
+        seconds += priors.CALL_OVERHEAD * usual.rows_in if node.function else 0.0
+        return replace(usual, seconds=seconds, startup=self._measured(node).startup)
+
     def cost(self, node: Node) -> float:
         """Seconds for each call of a function, or else for each row."""
+        if node.name in self._elapsed:
+            return self._elapsed[node.name]
         measured = self._measured(node)
         if measured.startup and not node.inputs and not node.traits.sets_order:
             return 0.0  # It takes no rows from us, so all of its time was measured as start-up.
@@ -63,6 +82,8 @@ class CostModel:
 
     def parallelism(self, node: Node) -> float:
         """By how much its elapsed time is less than its work."""
+        if node.name in self._elapsed:
+            return 1
         if (function := node.function) is None:
             return 1 if node.operation.verb == "task" else self.cores
         if function.effect == "external":

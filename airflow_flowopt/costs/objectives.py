@@ -9,6 +9,9 @@ from airflow_flowopt.model.flow import Objective
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import Estimate, Shape
 
+# Where money is the objective, time only breaks ties.
+_THRIFT = 1e4
+
 
 def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> Estimate:
     nodes = model.estimates(graph)
@@ -27,8 +30,9 @@ def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> 
 
 def weight(node: Node, seconds: float, dollars: float, model: CostModel, goal: Objective) -> float:
     """What some work and money count for under an objective."""
-    shared = model.parallelism(node) if goal in ("elapsed", "throughput") else 1
-    return seconds / shared + dollars * priors.SECONDS_PER_DOLLAR
+    shared = model.parallelism(node) if goal in ("elapsed", "money", "throughput") else 1
+    thrift = _THRIFT if goal == "money" else 1
+    return seconds / shared + dollars * priors.SECONDS_PER_DOLLAR * thrift
 
 
 def score(shape: Shape, graph: Graph, model: CostModel) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from math import inf, prod
 from airflow_flowopt.costs import objectives
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.model.graph import Graph, rewired, with_input
+from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.plan import NodeEstimate, Shape
 from airflow_flowopt.optimizer.precedence import Chain, Link, chains, precedence
 from airflow_flowopt.optimizer.sequencing import ALWAYS_EXACT, Job, best_order, rough_order
@@ -25,7 +26,15 @@ _ROUNDING = 1e-9
 
 
 class Orderer:
-    def __init__(self, shape: Shape, model: CostModel, enabled: bool = True) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        model: CostModel,
+        enabled: bool = True,
+        sites: Mapping[str, Site] | None = None,
+    ) -> None:
+        """Nodes that `sites` puts on different engines keep their order."""
+        self._sites = sites or {}
         self._shape, self._model, self._enabled = shape, model, enabled
         self.goal = goal_of(shape)
         self._orders: dict[tuple[tuple[Job, ...], float, bool], list[int]] = {}
@@ -46,9 +55,12 @@ class Orderer:
     def jobs(self, graph: Graph, chain: Chain) -> tuple[tuple[Job, ...], float]:
         """A chain as a problem of sequencing, and the rows that enter it."""
         estimates = self._model.estimates(graph)
+        before = precedence(graph, chain)
+        sites = [self._sites.get(link.node.name) for link in chain] if self._sites else []
+        for index, site in enumerate(sites):
+            before[index] |= {other for other in range(index) if sites[other] != site}
         jobs = tuple(
-            self._job(link, after, estimates)
-            for link, after in zip(chain, precedence(graph, chain), strict=True)
+            self._job(link, after, estimates) for link, after in zip(chain, before, strict=True)
         )
         return jobs, _rounded(estimates[chain[0].node.inputs[chain[0].side]].rows_out)
 

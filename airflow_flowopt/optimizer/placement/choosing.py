@@ -1,0 +1,133 @@
+"""Places one graph under its flow's policy."""
+
+from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from functools import cached_property
+from operator import is_
+
+from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.placement import Site
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.model.policy import Policy
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.placement.formulation import (
+    LOCAL,
+    PLACE_STEPS,
+    Formulation,
+    Freedom,
+)
+from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS, with_option
+from airflow_flowopt.optimizer.placement.problem import Candidate, Outcome, Picks
+from airflow_flowopt.optimizer.placement.solving import Goal, Solver, goal_of
+
+_UP, _DOWN = Context(prec=5, rounding=ROUND_CEILING), Context(prec=5, rounding=ROUND_FLOOR)
+
+
+class Unmet(FlowError):
+    """No plan meets a flow's policy."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    stated: Formulation
+    picks: Picks
+    unmet: str | None = None
+    missed: str | None = None
+    """What it could not keep of the policy, where that is no reason to stop."""
+
+    @cached_property
+    def chosen(self) -> dict[str, Candidate]:
+        problem = self.stated.problem
+        return dict(zip((u.name for u in problem.units), problem.chosen(self.picks), strict=True))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return self.stated.problem.outcome(self.picks)
+
+    @property
+    def sites(self) -> dict[str, Site]:
+        return {name: each.site for name, each in self.chosen.items() if each.site != LOCAL}
+
+    @property
+    def choices(self) -> dict[str, str]:
+        graph = self.stated.graph
+        return {graph[n].label: c.option.name for n, c in self.chosen.items() if c.option}
+
+    def applied_to(self, graph: Graph) -> Graph:
+        """The graph, in this order or another, with the chosen options in it."""
+        nodes = tuple(with_option(node, self.chosen[node.name].option) for node in graph)
+        return graph if all(map(is_, nodes, graph)) else replace(graph, nodes=nodes)
+
+
+def placed(
+    shape: Shape, graph: Graph, model: CostModel, catalog: Catalog, operators: bool = False
+) -> Placed:
+    policy, chooses = shape.flow.policy, shape.applies(CHOOSE_OPTIONS)
+    goal = goal_of(shape.flow.objective, policy)
+    if not shape.optimized:
+        policy = Policy(budget=policy.budget)  # Nothing is done to keep the rest.
+    # With choice turned off, it is still better made than the budget broken.
+    for is_open in (True,) if chooses else (False, True)[: 1 + (policy.budget is not None)]:
+        stated = Formulation(shape, graph, model, catalog, Freedom(is_open, is_open and operators))
+        solver = Solver(stated.problem)
+        if (picks := solver.best(goal, policy)) is not None:
+            return Placed(stated, picks)
+    if not policy.has_limits:
+        return Placed(stated, _all_local(stated))
+    nearest = [(limit, Placed(stated, picks)) for limit, picks in solver.nearest(policy)]
+    if not nearest:
+        nearest = [("", Placed(stated, solver.best("money", Policy()) or _all_local(stated)))]
+    why = _unmet(shape.flow.id, policy, nearest)
+    if catalog.terms.has_begun:
+        # Stopping halfway would keep no deadline either. It would keep a budget.
+        fallback: tuple[tuple[Goal, Policy], ...] = (
+            ("time", replace(policy, deadline=None)),
+            ("reliability", Policy(policy.budget)),
+        )
+        for goal, eased in fallback:
+            if (picks := solver.best(goal, eased)) is not None:
+                return Placed(stated, picks, missed=why)
+    return replace(nearest[0][1], unmet=why)
+
+
+def _all_local(stated: Formulation) -> Picks:
+    """Only wishes that contradict each other leave no valid choice."""
+    for unit in stated.problem.units:
+        if all(each.site != LOCAL for each in unit.candidates):
+            raise FlowError(
+                f"'{stated.graph[unit.name].label}' and its neighbours cannot all run on the "
+                f"engines that are asked for. Remove a hint(engine=), or turn off {PLACE_STEPS}."
+            )
+    sites = ([each.site for each in unit.candidates] for unit in stated.problem.units)
+    return tuple(own.index(LOCAL) for own in sites)
+
+
+def _unmet(flow_id: str, policy: Policy, nearest: list[tuple[str, Placed]]) -> str:
+    asked = _limits(policy.budget, policy.deadline, policy.reliability)
+    ways = []
+    for limit, found in nearest:
+        outcome = found.outcome
+        # Rounded so that the figure, given as the limit, is met.
+        up = (float(_UP.create_decimal(f"{x:.12g}")) for x in (outcome.dollars, outcome.seconds))
+        sure = float(_DOWN.create_decimal(f"{outcome.reliability:.12g}"))
+        needed = _limits(next(up), next(up), sure)
+        wanted = " and ".join(needed[name] for name in ([limit] if limit else asked))
+        engines = sorted({site.engine for site in found.sites.values()})
+        parts = [*(f"{step} {option}" for step, option in found.choices.items()), *engines]
+        using = f", with {', '.join(parts)}" if parts else ""
+        ways.append(f"{wanted} ({outcome.seconds:,.2f} s for ${outcome.dollars:,.4g}{using})")
+    return (
+        f"No plan of '{flow_id}' is expected to meet {' and '.join(asked.values())}. "
+        f"The nearest that can be met is {', or else '.join(ways)}."
+    )
+
+
+def _limits(budget: float | None, deadline: float | None, floor: float | None) -> dict[str, str]:
+    texts = {
+        "budget": (budget, "a budget of ${:g}"),
+        "deadline": (deadline, "a deadline of {:g} s"),
+        "reliability": (floor, "a reliability of {:g}"),
+    }
+    return {name: text.format(value) for name, (value, text) in texts.items() if value is not None}
