@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ALL_SUCCESS = "all_success"
+TASK_GROUP = "task group"
 
 
 @dataclass(frozen=True)

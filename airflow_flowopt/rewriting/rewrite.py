@@ -1,7 +1,97 @@
 """Rewrites a DAG in place."""
 
-from typing import Any
+import logging
+import warnings
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from airflow.sdk import DAG, conf, get_parsing_context
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Decision, Shape
+from airflow_flowopt.model.scheduling import Capacity
+from airflow_flowopt.rewriting.annotations import annotation_of
+
+Dag = TypeVar("Dag")
+_MARK = "flowopt_has_seen"
+_MOST_TASKS_SHOWN = 1000
+
+log = logging.getLogger(__name__)
 
 
-def optimize(dag: Any) -> Any:
+class NotRewritten(UserWarning):
+    """Rewriting failed, so the DAG runs as written."""
+
+
+def optimize(dag: Dag) -> Dag:
+    """Merges, batches, removes and reorders the annotated tasks. Call it once all are wired."""
+    if not isinstance(dag, DAG):
+        advice = " Call the @dag function first." if callable(dag) else ""
+        raise FlowError(f"optimize() takes a DAG, not {dag!r}.{advice}")
+    tasks = dag.tasks
+    is_wanted = get_parsing_context().dag_id in (None, dag.dag_id)
+    if is_wanted and any(map(annotation_of, tasks)) and not any(hasattr(t, _MARK) for t in tasks):
+        try:
+            _rewrite(dag)
+        except Exception as error:
+            _warn(dag, error)
+        setattr(dag.tasks[0], _MARK, True)
     return dag
+
+
+def capacity_of(dag: Any) -> Capacity:
+    limits = [dag.max_active_tasks, conf.getint("core", "parallelism", fallback=0)]
+    slots = conf.getint("flowopt", "slots", fallback=0) or min(filter(None, limits), default=1)
+    overhead = conf.getfloat("flowopt", "task_overhead", fallback=Capacity.overhead) or 0.0
+    if slots < 0 or not overhead >= 0:
+        raise FlowError("[flowopt] slots and task_overhead cannot be negative.")
+    return Capacity(slots, overhead, min(Capacity.launch, overhead))
+
+
+def _rewrite(dag: Any) -> None:
+    from airflow_flowopt.operators import settings
+
+    if not settings.optimizes():
+        return
+    from airflow_flowopt.optimizer.shaping import shape_of
+    from airflow_flowopt.rewriting.locking import locked
+    from airflow_flowopt.rewriting.surgery import Surgery, undone_on_error
+    from airflow_flowopt.rewriting.survey import Survey
+
+    survey = Survey(dag)
+    ignored: list[Decision] = []
+    written = locked(survey.flow(capacity_of(dag)), dag.fileloc, ignored)
+    shape = shape_of(written, True, settings.disabled_rules())
+    with undone_on_error(dag):
+        (surgery := Surgery(survey, shape)).operate()
+        # A task's worker parses the file too, and shows nothing.
+        if get_parsing_context().task_id is None:
+            _show(
+                dag, written, replace(shape, decisions=(*ignored, *shape.decisions)), surgery.place
+            )
+
+
+def _show(dag: Any, written: FlowSpec, shape: Shape, place: Any) -> None:
+    from airflow_flowopt.operators.showing import show
+    from airflow_flowopt.optimizer.planning import plan
+
+    holder = next((task for task in dag.tasks if not task.is_mapped and not task.doc_json), None)
+    if holder is not None and len(written.steps) <= _MOST_TASKS_SHOWN:
+        show(dag, written, plan(shape), place, holder, rewritten=True)
+
+
+def _warn(dag: Any, error: Exception) -> None:
+    from airflow.sdk._shared.secrets_masker import redact
+
+    cause = error if isinstance(error, FlowError) else f"{type(error).__name__}: {error}"
+    message = (
+        f"flowopt could not rewrite '{dag.dag_id}', which runs as written. {redact(str(cause))}"
+    )
+    log.warning(message, exc_info=not isinstance(error, FlowError))
+    # Airflow shows the warnings of a file, but not those of a policy: hence the DAG's page too.
+    dag.doc_md = "\n\n".join(filter(None, [f"**Warning:** {message}", dag.doc_md]))
+    name = f"not_rewritten_{digest(dag.dag_id)[:6]}"
+    category = type(name, (NotRewritten,), {"__module__": "flowopt:rewriting"})
+    warnings.warn(message, category, stacklevel=3)

@@ -1,9 +1,11 @@
 """Every private name of Airflow that merging uses. A test fails when Airflow changes one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from airflow.providers.standard.decorators.python import _PythonDecoratedOperator
+from airflow.sdk.definitions._internal.contextmanager import DagContext, TaskGroupContext
 from airflow.sdk.definitions._internal.loop import LoopTaskGroup
 from airflow.sdk.definitions.mappedoperator import is_mappable_value
 
@@ -12,6 +14,27 @@ TaskFlowOperator: Any = _PythonDecoratedOperator
 
 def remove_task(dag: Any, task_id: str) -> None:
     dag._remove_task(task_id)
+
+
+@contextmanager
+def outside_any_dag() -> Iterator[None]:
+    """Operators made here join no DAG or task group by themselves, and take no default_args."""
+    nothing: Any = None
+    DagContext.push(nothing)
+    TaskGroupContext.push(nothing)
+    try:
+        yield
+    finally:
+        TaskGroupContext.pop()
+        DagContext.pop()
+
+
+def hooks_of(task: Any) -> list[Any]:
+    """Its `pre_execute` and `post_execute`, where the author gave any."""
+    names = ("pre_execute", "post_execute")
+    if task.is_mapped:
+        return [hook for name in names if (hook := task.partial_kwargs.get(name))]
+    return [hook for hook in (task._pre_execute_hook, task._post_execute_hook) if hook]
 
 
 def is_in_loop(task: Any) -> bool:
@@ -58,9 +81,10 @@ def use_channel(other: Any) -> None:
     runner().SUPERVISOR_COMMS = other
 
 
-def instance_like(ti: Any, **changes: Any) -> Any:
-    """A copy of a task instance, which makes a context of its own."""
+def instance_like(ti: Any, kind: type, **changes: Any) -> Any:
+    """A copy of a task instance, as one of a subclass, which makes a context of its own."""
     copy = ti.model_copy(update=changes)
+    object.__setattr__(copy, "__class__", kind)
     copy._cached_template_context = None
     return copy
 
@@ -76,7 +100,3 @@ def run_callbacks(task: Any, kind: str, context: Any, log: Any) -> None:
 
 def send_email(ti: Any, context: Any, error: BaseException, log: Any) -> None:
     runner()._send_error_email_notification(ti.task, ti, context, error, log)
-
-
-def retry_decision(ti: Any, error: BaseException, context: Any, log: Any) -> Any:
-    return runner()._evaluate_retry_policy(ti, error, log, context)

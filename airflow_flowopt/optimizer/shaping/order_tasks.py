@@ -7,8 +7,12 @@ from airflow_flowopt.costs.statistics import Beliefs
 from airflow_flowopt.model.flow import FlowSpec, Step, in_running_order
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision
+from airflow_flowopt.model.scheduling import TASK_GROUP
 from airflow_flowopt.optimizer.sequencing import Job, best_order, price
 from airflow_flowopt.optimizer.shaping.layout import Choice
+
+# Every pair in a chain is compared, so a longer one is ordered piece by piece.
+_LONGEST_CHAIN = 100
 
 
 def order_tasks(
@@ -16,7 +20,12 @@ def order_tasks(
 ) -> FlowSpec:
     """Each chain takes the order that was chosen for it, or else the best by its hints."""
     for step in flow.steps:
-        if isinstance(step.operation, Task) and (obstacle := _obstacle(step)):
+        task = step.operation
+        # In an ordinary DAG, few tasks are pure, and nobody expects the others to move.
+        is_ordinary = (
+            isinstance(task, Task) and task.manner and task.manner.redirects and not task.pure
+        )
+        if isinstance(task, Task) and not is_ordinary and (obstacle := _obstacle(step)):
             decisions.append(Decision("order_tasks", "refused", step.name, obstacle))
     for names in list(_chains(flow)):
         jobs = _jobs(flow, names)
@@ -102,9 +111,19 @@ def _chains(flow: FlowSpec) -> Iterator[list[str]]:
         if not isinstance(step.operation, Task) or _obstacle(step):
             continue
         previous = step.after[0] if len(set(step.predecessors)) == 1 and step.after else None
-        continues = previous in by_end and successors[previous] == {step.name}
+        continues = (
+            previous in by_end
+            and successors[previous] == {step.name}
+            and len(by_end[previous]) < _LONGEST_CHAIN
+            and _task_group(flow.by_name[previous]) == _task_group(step)
+        )
         by_end[step.name] = [*(by_end.pop(previous) if previous and continues else []), step.name]
     yield from (chain for chain in by_end.values() if len(chain) > 1)
+
+
+def _task_group(step: Step) -> str | None:
+    manner = step.operation.manner if isinstance(step.operation, Task) else None
+    return dict(manner.settings).get(TASK_GROUP) if manner else None
 
 
 def _job(step: Step, earlier: list[Step]) -> Job:

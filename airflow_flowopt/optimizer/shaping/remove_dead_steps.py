@@ -1,5 +1,7 @@
 """Removes the pure steps from which no path leads to an output or an effect."""
 
+from collections.abc import Iterable, Iterator
+
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision
@@ -8,29 +10,39 @@ from airflow_flowopt.model.plan import Decision
 def remove_dead_steps(flow: FlowSpec, decisions: list[Decision]) -> FlowSpec:
     if not any(step.has_effect for step in flow.steps):
         return flow  # Its author surely meant it to do something.
+    if all(step.has_effect for step in flow.steps):
+        return flow
     needed: set[str] = set()
-    later_than: dict[str, list[Step]] = {step.name: [] for step in flow.steps}
+    # For each task, a bit for each step after it that stays.
+    later_than = dict.fromkeys(flow.by_name, 0)
     dead = []
-    for step in reversed(flow.steps):
+    for place, step in reversed(list(enumerate(flow.steps))):
         later = later_than[step.name]
         is_task = isinstance(step.operation, Task)
-        is_used = _is_used(step, later) if is_task else step.name in needed
-        if step.has_effect or step.options.keep or is_used:
+        is_needed = step.has_effect or step.options.keep
+        if is_needed or (_is_used(step, _among(flow, later)) if is_task else step.name in needed):
             needed.update(step.needs)
-            later = [step, *later]
+            later |= 1 << place
         else:
             dead.append(step.name)
             reason = "it is pure, and what it gives reaches no output"
             decisions.append(Decision("remove_dead_steps", "removed", step.name, reason))
-        if is_task and step.name in dead and later:
-            needed.update(step.needs)
+            if is_task and later:
+                needed.update(step.needs)
         for name in step.predecessors:
             if isinstance(flow.by_name[name].operation, Task):
-                later_than[name] = list({s.name: s for s in later_than[name] + later}.values())
+                later_than[name] |= later
     return flow.without(dead)
 
 
-def _is_used(step: Step, later: list[Step]) -> bool:
+def _among(flow: FlowSpec, bits: int) -> Iterator[Step]:
+    while bits:
+        lowest = bits & -bits
+        yield flow.steps[lowest.bit_length() - 1]
+        bits ^= lowest
+
+
+def _is_used(step: Step, later: Iterable[Step]) -> bool:
     """Whether any later step may notice a pure task. One that does not say what it reads may."""
     task = step.operation
     assert isinstance(task, Task)

@@ -1,0 +1,148 @@
+"""The Airflow task of a group."""
+
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.definitions.retry_policy import RetryDecision, RetryPolicy
+
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
+from airflow_flowopt.operators.merged import private
+from airflow_flowopt.operators.merged.group import Group
+
+SHARED_SETTINGS = (
+    "pool",
+    "pool_slots",
+    "queue",
+    "executor",
+    "executor_config",
+    "resources",
+    "run_as_user",
+    "start_date",
+    "end_date",
+)
+"""Those on which all members agree."""
+_FROM_THE_LAST = ("owner", "weight_rule", "doc", "doc_json", "doc_yaml", "doc_rst")
+_ALERTS = ("on_failure_callback", "on_retry_callback")
+_FROM_MEMBERS = (
+    *SHARED_SETTINGS,
+    *_ALERTS,
+    "on_execute_callback",
+    "on_success_callback",
+    "on_skipped_callback",
+    "_pre_execute_hook",
+    "_post_execute_hook",
+    "email",
+    "execution_timeout",
+    "priority_weight",
+    "retries",
+    "retry_policy",
+    "trigger_rule",
+    "inlets",
+    "outlets",
+)
+_TIME_BETWEEN_MEMBERS = timedelta(minutes=1)
+_NAMES_SHOWN = 50
+
+
+class _AsMembersAsk(RetryPolicy):
+    def evaluate(
+        self, exception: BaseException, try_number: int, max_tries: int, context: Any = None
+    ) -> RetryDecision:
+        from airflow_flowopt.operators.merged.running import MembersWait
+
+        if isinstance(exception, MembersWait):
+            return RetryDecision.retry(exception.delay)
+        return RetryDecision.default()
+
+
+class MergedOperator(BaseOperator):
+    """Runs several tasks in turn, each with its own context, retries, timeout and callbacks."""
+
+    ui_color = "#d8ecf3"
+
+    def __init__(self, *, group: Group, place: FlowInDag, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.group, self.place = group, place
+        self._run: Any = None
+        # Airflow tells these if the process dies, when no member can tell its own.
+        tasks = [member.operator for member in group.members]
+        for kind in _ALERTS:
+            setattr(self, kind, _distinct(getattr(task, kind) for task in tasks))
+        self.email = _distinct(task.email for task in tasks) or None
+        self.email_on_failure = any(task.email and task.email_on_failure for task in tasks)
+        self.email_on_retry = any(task.email and task.email_on_retry for task in tasks)
+
+    @classmethod
+    def of(cls, task_id: str, group: Group, place: FlowInDag) -> "MergedOperator":
+        """It is in no DAG yet."""
+        tasks = [member.operator for member in group.members]
+        last, timeouts = tasks[-1], [task.execution_timeout for task in tasks]
+        is_limited = all(timeouts) and not group.lane
+        keeps_id = last.task_id == task_id
+        with private.outside_any_dag():
+            return cls(
+                task_id=task_id,
+                group=group,
+                place=place,
+                **{name: getattr(last, name) for name in (*SHARED_SETTINGS, *_FROM_THE_LAST)},
+                trigger_rule="all_done" if group.judges_upstream else "all_success",
+                retries=group.retries(),
+                retry_delay=next((task for task in tasks if task.retries), last).retry_delay,
+                retry_policy=_AsMembersAsk(),
+                execution_timeout=sum(timeouts, _TIME_BETWEEN_MEMBERS) if is_limited else None,
+                priority_weight=max(task.priority_weight for task in tasks),
+                inlets=list(last.inlets),
+                outlets=list(last.outlets),
+                task_display_name=last.task_display_name if keeps_id else None,
+                doc_md="\n\n".join(filter(None, [_listed(group), keeps_id and last.doc_md])),
+            )
+
+    def execute(self, context: Any) -> None:
+        from airflow_flowopt.operators.merged.running import GroupRun, MembersFailed, MembersWait
+        from airflow_flowopt.operators.tracing import traced
+
+        try:
+            with traced(context, self.place) as trace:
+                self._run = GroupRun(self.group, context, trace)
+                self._run.run()
+        except (MembersFailed, MembersWait):
+            self._silence()
+            raise
+
+    def on_kill(self) -> None:
+        if self._run:
+            self._run.stop()
+
+    def iter_mapped_dependants(self) -> Iterator[Any]:
+        """The last member has pushed what they are mapped over."""
+        return iter(())
+
+    def settings_kept(self) -> Callable[[], None]:
+        """Gives a function that puts back all that follows from the members."""
+        kept = {name: copy(getattr(self, name)) for name in _FROM_MEMBERS}
+        return lambda: vars(self).update(kept)
+
+    def _silence(self) -> None:
+        self.email = None
+        for kind in _ALERTS:
+            told = _distinct(getattr(member.operator, kind) for member in self.group.members)
+            others = [each for each in getattr(self, kind) if all(each is not t for t in told)]
+            setattr(self, kind, others)
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    """Each value is one item, a list of them, or nothing."""
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values if value)
+    items = (item for each in lists for item in each)
+    return list({item if isinstance(item, str) else id(item): item for item in items}.values())
+
+
+def _listed(group: Group) -> str:
+    names = ", ".join(f"`{member.name}`" for member in group.members[:_NAMES_SHOWN])
+    if group.lane:
+        return f"Runs share {group.lane[0] + 1} of {group.lane[1]} of the instances of {names}."
+    more = len(group.members) - _NAMES_SHOWN
+    return f"Runs {names}{f' and {more} more' if more > 0 else ''}."

@@ -1,0 +1,197 @@
+"""Runs those of a group's members that Airflow would have run, and ends as they ended."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import XComArg, conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators.merged import private
+from airflow_flowopt.operators.merged.attempt import Attempt, log
+from airflow_flowopt.operators.merged.channel import Channel
+from airflow_flowopt.operators.merged.group import (
+    FAILED,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UP_FOR_RETRY,
+    UPSTREAM_FAILED,
+    WAITING,
+    Group,
+    Member,
+    overall,
+)
+from airflow_flowopt.operators.merged.progress import Outcome, Progress
+from airflow_flowopt.runtime.tracing.trace import Trace
+
+_NOT_RUN = {SKIPPED: SKIPPED, FAILED: UPSTREAM_FAILED, WAITING: WAITING}
+
+
+class MembersFailed(AirflowFailException):
+    """Their own callbacks have been told."""
+
+
+class MembersWait(FlowError):
+    """For a retry. Their own callbacks have been told."""
+
+    def __init__(self, message: str, delay: timedelta) -> None:
+        super().__init__(message)
+        self.delay = delay
+
+
+class GroupRun:
+    def __init__(self, group: Group, context: Any, trace: Trace) -> None:
+        self._group, self._context, self._trace = group, context, trace
+        self._ti, self._task = context["ti"], context["task"]
+        self._channel = Channel(self._ti, group.directory, self._task.upstream_task_ids)
+        self._progress = Progress(context, self._channel.xcoms)
+        self._may_retry = self._ti.try_number <= self._ti.max_tries
+        self._states: dict[str, str] = {}
+        self._failures: list[tuple[str, str, Attempt]] = []
+        self._current: Attempt | None = None
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._current:
+            self._current.ti.task.on_kill()
+
+    def run(self) -> None:
+        if self._ti.try_number > 1:
+            self._progress.resume()
+        outside = self._upstream_states() if self._group.judges_upstream else {}
+        with self._channel.in_use():
+            for member in self._group.members:
+                before = (self._states.get(n) or outside.get(n, SUCCESS) for n in member.after)
+                self._states[member.name] = self._settled(member, overall(before))
+        self._end()
+
+    def _settled(self, member: Member, before: str) -> str:
+        outcomes = self._progress.outcomes
+        if before != SUCCESS:
+            outcomes[member.name] = Outcome(_NOT_RUN[before])
+        elif not self._group.lane:
+            return self._run(member, member.name, -1)
+        elif count := _instance_count(member.operator, self._context):
+            lane, lanes = self._group.lane
+            indexes = range(lane, count, lanes)
+            states = [self._run(member, f"{member.name}[{index}]", index) for index in indexes]
+            return WAITING if UP_FOR_RETRY in states else overall(states)
+        else:
+            outcomes[member.name] = Outcome(SKIPPED)
+        log.info(f"{member.name}: {outcomes[member.name].state}")
+        return outcomes[member.name].state
+
+    def _run(self, member: Member, label: str, index: int) -> str:
+        outcome = self._progress.outcomes.setdefault(label, Outcome())
+        if outcome.state in (SUCCESS, SKIPPED, FAILED):
+            log.info(f"{label}: {outcome.state} in an earlier try")
+            if outcome.state == SUCCESS:
+                self._trace.mark(member.step, "restored")
+            return outcome.state
+        if outcome.state == RUNNING and outcome.tries > (member.operator.retries or 0):
+            attempt = Attempt(self._context, member.operator, index, outcome.tries)
+            outcome.state = attempt.end(FlowError("Its process died."), may_retry=False)
+            self._failures.append((label, outcome.state, attempt))
+            return outcome.state
+        if self._is_stopped:
+            if self._may_retry:
+                self._progress.save()
+            raise FlowError(f"The task was stopped before '{label}' began.")
+        outcome.state, outcome.tries = RUNNING, outcome.tries + 1
+        self._progress.forget_xcoms(label, member.name, index)
+        if self._may_retry:
+            self._progress.save()  # Should the process die, its retry knows in which member.
+        self._try(member, label, index, outcome)
+        if self._may_retry:
+            self._progress.keep_xcoms(label, member.name, index)
+        return outcome.state
+
+    def _try(self, member: Member, label: str, index: int, outcome: Outcome) -> None:
+        log.info(f"::group::{label}")
+        started, error = time.perf_counter(), None
+        attempt = self._current = Attempt(self._context, member.operator, index, outcome.tries)
+        self._channel.member = None if member.name == self._task.task_id else label
+        try:
+            with self._trace.step(member.step):
+                attempt.run()
+        except BaseException as raised:  # As Airflow does: a timeout and an exit are such.
+            error = raised
+        outcome.seconds = round(time.perf_counter() - started, 4)
+        outcome.state = attempt.end(error, self._may_retry)
+        self._current = self._channel.member = None
+        if attempt.error:
+            self._failures.append((label, outcome.state, attempt))
+        elif outcome.state == SUCCESS:
+            outlets = self._task.outlets
+            outlets.extend(each for each in attempt.ti.task.outlets if each not in outlets)
+        sys.stdout.flush()
+        log.info("::endgroup::")
+        log.info(f"{label}: {outcome.state}, try {outcome.tries}, {outcome.seconds:.2f} s")
+
+    def _end(self) -> None:
+        if waiting := [(n, a) for n, state, a in self._failures if state == UP_FOR_RETRY]:
+            self._progress.save()
+            delay = max(attempt.retry_delay() for _, attempt in waiting)
+            raise MembersWait(_failure(*waiting[0]), delay) from waiting[0][1].error
+        state = overall(self._states.values())
+        if self._task.task_id in self._group.directory.publishing:
+            self._channel.publish(state, self._states)
+        self._progress.save(is_final=True)
+        if state == SKIPPED:
+            skipped = next(name for name, own in self._states.items() if own == SKIPPED)
+            raise AirflowSkipException(f"'{skipped}' was skipped.")
+        if self._failures:
+            label, _, attempt = self._failures[0]
+            raise MembersFailed(_failure(label, attempt)) from attempt.error
+        if state != SUCCESS:
+            failed = [n for n, own in self._progress.outcomes.items() if own.state == FAILED]
+            cause = (
+                f"'{failed[0]}' failed in an earlier try" if failed else "An upstream task failed"
+            )
+            raise MembersFailed(f"{cause}.")
+
+    def _upstream_states(self) -> Mapping[str, str]:
+        """Of the written tasks outside the group that its members wait for."""
+        instances: dict[str, list[str]] = {}
+        for crumb in self._ti.get_task_breadcrumbs(self._ti.dag_id, self._ti.run_id):
+            if crumb["state"] != "removed":
+                instances.setdefault(crumb["task_id"], []).append(crumb["state"])
+
+        def states_of(name: str) -> Iterator[str]:
+            for home in self._group.directory.homes.get(name, (name,)):
+                state = overall(instances.get(home, [FAILED]))
+                is_mixed = home != name and state != SUCCESS
+                record = self._channel.published_by(home) if is_mixed else {}
+                # If the two differ, a person has marked the task, which counts for all members.
+                yield record["states"].get(name, state) if record.get("state") == state else state
+
+        names = {name for member in self._group.members for name in member.after}
+        outside = names - {member.name for member in self._group.members}
+        return {name: overall(states_of(name)) for name in outside}
+
+
+def _failure(label: str, attempt: Attempt) -> str:
+    return f"'{label}' failed: {type(attempt.error).__name__}: {attempt.error}"
+
+
+def _instance_count(operator: Any, context: Any) -> int:
+    over = private.expanded_over(operator)
+    lengths = []
+    for given in over.values() if isinstance(over, dict) else [over]:
+        value = given.resolve(context) if isinstance(given, XComArg) else given
+        if not private.is_mappable(value):
+            raise AirflowFailException(
+                f"'{operator.task_id}' cannot be mapped over a {type(value).__name__}."
+            )
+        if isinstance(given, XComArg) and len(value) > conf.getint("core", "max_map_length"):
+            raise AirflowFailException(
+                f"'{operator.task_id}' is mapped over more than [core] max_map_length values."
+            )
+        lengths.append(len(value))
+    return math.prod(lengths)

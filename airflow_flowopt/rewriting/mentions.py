@@ -1,0 +1,151 @@
+"""The names and texts in a task's code and templates, which show what it expects of other tasks."""
+
+import re
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from airflow.sdk import XComArg
+
+from airflow_flowopt.operators.merged import private
+
+CALLBACKS = tuple(
+    f"on_{event}_callback" for event in ("execute", "success", "failure", "retry", "skipped")
+)
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_QUOTED = re.compile(r"""(?=['"]([\w.-]+)['"])""")
+_DEEPEST_VALUE, _MOST_ITEMS = 4, 1000
+
+
+@dataclass
+class Mentions:
+    words: set[str] = field(default_factory=set)
+    """Names of variables and attributes, in code and in templates."""
+    texts: set[str] = field(default_factory=set)
+    """Strings, any of which may be a task's id."""
+
+    def add(self, other: "Mentions") -> None:
+        self.words |= other.words
+        self.texts |= other.texts
+
+
+class Reader:
+    """Reads each function once, however many tasks share it."""
+
+    def __init__(self) -> None:
+        self._functions: dict[int, Mentions] = {}
+
+    def of_task(self, task: Any) -> Mentions:
+        given = task.partial_kwargs if task.is_mapped else vars(task)
+        values = [
+            given.get(name) for name in (*task.template_fields, *CALLBACKS, "python_callable")
+        ]
+        values += [*private.hooks_of(task), getattr(task, "python_callable", None)]
+        if task.is_mapped:
+            values.append(private.expanded_over(task))
+        found = self.of_values([*values, *_methods(task.operator_class)])
+        for name in [text for text in found.texts if text.endswith(tuple(task.template_ext))]:
+            environment = task.get_template_env()
+            with suppress(Exception):  # Airflow reports a template that it cannot find.
+                found.add(self.of_values([environment.loader.get_source(environment, name)[0]]))
+        return found
+
+    def of_values(self, values: Iterable[Any]) -> Mentions:
+        found = Mentions()
+        for value in values:
+            self._read(value, found, 0)
+        return found
+
+    def _read(self, value: Any, found: Mentions, depth: int) -> None:
+        if isinstance(value, str):
+            found.texts.add(value)
+            if "{{" in value or "{%" in value or "AIRFLOW_CTX" in value:
+                found.words.update(_WORD.findall(value))
+                found.texts.update(_QUOTED.findall(value))
+        elif isinstance(value, FunctionType):
+            found.add(self._of_function(value))
+        elif value is not None and depth < _DEEPEST_VALUE:
+            for _, part in zip(range(_MOST_ITEMS), _parts(value), strict=False):
+                self._read(part, found, depth + 1)
+
+    def _of_function(self, function: FunctionType) -> Mentions:
+        if (known := self._functions.get(id(function))) is not None:
+            return known
+        found = self._functions[id(function)] = Mentions()
+        values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # It is not yet bound.
+                values.append(cell.cell_contents)
+        if _is_library(function.__globals__):  # It may wrap one of the author's.
+            values = [value for value in values if isinstance(value, FunctionType)]
+        else:
+            for code in _codes(function.__code__):
+                found.words.update(code.co_names, code.co_varnames, _keywords(code))
+                values += code.co_consts
+            values += _globals(function, sorted(found.words))
+        found.add(self.of_values(values))
+        return found
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, list | tuple | set | frozenset):
+        return value
+    if type(value) is dict:
+        return value.values()
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, type):
+        return _methods(value)
+    if isinstance(value, XComArg | ModuleType | CodeType | int | float):
+        return ()
+    # Such as a notifier, whose templates are among its attributes.
+    names = getattr(type(value), "template_fields", ())
+    templates = [getattr(value, name, None) for name in names] if isinstance(names, tuple) else []
+    return *templates, *_methods(type(value))
+
+
+def _methods(kind: type) -> Iterator[Any]:
+    for base in kind.__mro__:
+        module = sys.modules.get(base.__module__)
+        if module is None or not _is_library(vars(module)):
+            yield from (each for each in vars(base).values() if isinstance(each, FunctionType))
+
+
+def _is_library(namespace: Mapping[str, Any]) -> bool:
+    name, file = str(namespace.get("__name__")), str(namespace.get("__file__") or "")
+    if name.partition(".")[0] in ("builtins", "airflow_flowopt"):
+        return True
+    # Airflow gives a DAG file a name of this form, wherever it lies.
+    return file.startswith(_LIBRARIES) and not name.startswith("unusual_prefix_")
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _keywords(code: CodeType) -> Iterator[str]:
+    """The names of keyword arguments, and keys of the context, are among its constants."""
+    for constant in code.co_consts:
+        for each in constant if isinstance(constant, tuple) else (constant,):
+            if isinstance(each, str) and each.isidentifier():
+                yield each
+
+
+def _globals(function: FunctionType, names: list[str]) -> Iterator[Any]:
+    for name in names:
+        value = function.__globals__.get(name)
+        if isinstance(value, ModuleType) and not _is_library(vars(value)):
+            yield from (vars(value).get(attribute) for attribute in names)
+        else:
+            yield value

@@ -1,0 +1,197 @@
+"""Gives a DAG the tasks of a shape, wholly or not at all."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from functools import partial
+from typing import Any
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
+from airflow_flowopt.operators.merged import private
+from airflow_flowopt.operators.merged.channel import reading_through
+from airflow_flowopt.operators.merged.group import Directory, Group, Member
+from airflow_flowopt.operators.merged.operator import MergedOperator
+from airflow_flowopt.rewriting.survey import Survey, policed
+
+VERDICT_ID = "flowopt_verdict"
+_EDGES = ("upstream_task_ids", "downstream_task_ids")
+
+
+@contextmanager
+def undone_on_error(dag: Any) -> Iterator[None]:
+    groups = list(dag.task_group.get_task_group_dict().values())
+    held = [dag.task_dict, dag.edge_info, dag.task_group.used_group_ids]
+    held += [group.children for group in groups]
+    held += [getattr(each, side) for each in (*groups, *dag.tasks) for side in _EDGES]
+    before, description = [copy(each) for each in held], dag.doc_md
+    try:
+        yield
+    except BaseException:
+        for container, content in zip(held, before, strict=True):
+            container.clear()
+            container.update(content)
+        dag.doc_md = description
+        raise
+
+
+def task_ids_of(segment: Segment, task_id: str) -> tuple[str, ...]:
+    if segment.lanes < 2:
+        return (task_id,)
+    return tuple(f"{task_id}_{lane + 1}" for lane in range(segment.lanes))
+
+
+class Surgery:
+    def __init__(self, survey: Survey, shape: Shape) -> None:
+        self._survey, self._shape, self._dag = survey, shape, survey.dag
+        self._steps = shape.flow.by_name
+        self._segments = {segment.task_id: segment for segment in shape.segments}
+        self._ids = {name: task_ids_of(s, self._own_id(s)) for name, s in self._segments.items()}
+        self._waited_for = {name for step in shape.flow.steps for name in step.after}
+        self._sinks = {name: self._sinks_of(segment) for name, segment in self._segments.items()}
+        self._judging = {s.task_id for s in shape.segments if self._judges_upstream(s)}
+        first_ids = {name: ids[0] for name, ids in self._ids.items()}
+        self.place = FlowInDag(shape.flow.id, shape.fingerprint, shape.flow.id, first_ids, "")
+
+    def operate(self) -> None:
+        dag, directory = self._dag, self._directory()
+        merged = [task for s in self._shape.segments for task in self._merged(s, directory)]
+        kept = {ids[0] for ids in self._ids.values()} - {task.task_id for task in merged}
+        for name in dag.task_dict.keys() - kept:
+            private.remove_task(dag, name)
+        for task in merged:
+            self._add(task, task.group.members[-1].operator.task_group)
+        self._rewire()
+        self._add_verdict()
+        for task in merged:
+            policed(task)  # If the site would refuse it, the DAG had better run as written.
+        for name in self._reached(self._has_changed) & kept:
+            task = dag.task_dict[name]
+            task.prepare_for_execution = partial(reading_through, task, directory)
+
+    def _own_id(self, segment: Segment) -> str:
+        """A shape spells its ids more strictly than Airflow does."""
+        is_batch = segment.lanes or len(self._sinks_of(segment)) > 1
+        return segment.task_id if is_batch else segment.steps[-1]
+
+    def _sinks_of(self, segment: Segment) -> set[str]:
+        inner = {first for name in segment.steps for first in self._steps[name].after}
+        return set(segment.steps) - inner
+
+    def _judges_upstream(self, segment: Segment) -> bool:
+        """No, if each member that could start it waits for all of every task before it."""
+        awaited = set().union(*(self._sinks[name] for name in segment.needs))
+        inside = set(segment.steps)
+        waits = (self._steps[name].after for name in segment.steps)
+        return any(inside.isdisjoint(after) and not awaited.issubset(after) for after in waits)
+
+    def _has_changed(self, segment: Segment) -> bool:
+        operations = (self._task(name) for name in segment.steps)
+        is_merged = len(segment.steps) > 1 or segment.lanes > 0
+        return is_merged or any(operation.stands_for for operation in operations)
+
+    def _task(self, name: str) -> Task:
+        operation = self._steps[name].operation
+        assert isinstance(operation, Task)
+        return operation
+
+    def _reached(self, is_source: Callable[[Segment], bool]) -> set[str]:
+        """The ids of the tasks that come after such a segment."""
+        sources: set[str] = set()
+        found: set[str] = set()
+        for segment in self._shape.segments:
+            if not sources.isdisjoint(segment.needs):
+                found.update(self._ids[segment.task_id])
+            if self._ids[segment.task_id][0] in found or is_source(segment):
+                sources.add(segment.task_id)
+        return found
+
+    def _directory(self) -> Directory:
+        homes = {
+            name: ids
+            for task_id, ids in self._ids.items()
+            for name in self._segments[task_id].steps
+            if name not in ids
+        }
+        asked: set[str] = set()  # The segments that a later task may ask for any XCom.
+        publishing: set[str] = set()
+        for segment in reversed(self._shape.segments):
+            own = self._ids[segment.task_id]
+            if segment.task_id in asked or any(map(self._survey.may_pull, segment.steps)):
+                asked.update(segment.needs)
+            if segment.task_id in self._judging:
+                publishing.update(name for first in segment.needs for name in self._ids[first])
+            for name in segment.steps:
+                for used in self._task(name).uses:
+                    publishing.update(home for home in homes.get(used, ()) if home not in own)
+        publishing.update(name for task_id in asked for name in self._ids[task_id])
+        stand_ins = {other: name for name in self._steps for other in self._task(name).stands_for}
+        return Directory(homes, stand_ins, frozenset(publishing))
+
+    def _merged(self, segment: Segment, directory: Directory) -> Iterator[MergedOperator]:
+        judges = segment.task_id in self._judging
+        if len(segment.steps) > 1 or segment.lanes or judges:
+            tasks = self._survey.tasks
+            members = tuple(Member(tasks[n], self._steps[n].after, n) for n in segment.steps)
+            for index, task_id in enumerate(self._ids[segment.task_id]):
+                lane = (index, segment.lanes) if segment.lanes else None
+                yield MergedOperator.of(
+                    task_id, Group(members, directory, judges, lane), self.place
+                )
+
+    def _add(self, task: Any, group: Any) -> None:
+        with private.outside_any_dag():
+            (group or self._dag.task_group).add(task)
+            self._dag.add_task(task)
+
+    def _rewire(self) -> None:
+        tasks = self._dag.task_dict
+        for task in tasks.values():
+            task.upstream_task_ids.clear()
+            task.downstream_task_ids.clear()
+        for segment in self._shape.segments:
+            for name in self._ids[segment.task_id]:
+                for first in (each for need in segment.needs for each in self._ids[need]):
+                    tasks[name].upstream_task_ids.add(first)
+                    tasks[first].downstream_task_ids.add(name)
+        now = {n: self._ids[s.task_id] for s in self._shape.segments for n in s.steps}
+        for group in self._dag.task_group.get_task_group_dict().values():
+            for side in _EDGES:
+                ids = getattr(group, side)
+                moved = {task_id for name in ids for task_id in now.get(name, ())}
+                ids.clear()
+                ids.update(moved)
+        self._relabel(now)
+
+    def _relabel(self, now: Mapping[str, tuple[str, ...]]) -> None:
+        labels = dict(self._dag.edge_info)
+        self._dag.edge_info.clear()
+        for first, infos in labels.items():
+            for second, info in infos.items():
+                # An id that is no task's is that of a task group's joint.
+                ends = [
+                    now.get(n, () if n in self._survey.tasks else (n,)) for n in (first, second)
+                ]
+                if all(ends) and ends[0] != ends[1]:
+                    self._dag.set_edge_info(ends[0][0], ends[1][0], info)
+
+    def _add_verdict(self) -> None:
+        """Airflow judges a run by its last tasks, and a batch may have hidden some of those."""
+        tasks = self._dag.task_dict
+        hiding = [
+            tasks[name]
+            for segment in self._shape.segments
+            if not self._waited_for.issuperset(segment.steps)
+            for name in self._ids[segment.task_id]
+            if tasks[name].downstream_task_ids
+        ]
+        if hiding:
+            with private.outside_any_dag():
+                verdict = EmptyOperator(task_id=VERDICT_ID, trigger_rule="none_failed")
+            verdict.owner = hiding[0].owner
+            self._add(verdict, None)
+            verdict.set_upstream(hiding)
+            policed(verdict)

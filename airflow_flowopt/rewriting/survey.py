@@ -1,0 +1,255 @@
+"""Describes a DAG's tasks as the steps of a flow, for the optimizer."""
+
+from collections.abc import Iterator, Mapping
+from copy import copy
+from functools import cached_property
+from typing import Any
+
+from airflow import settings as airflow_settings
+from airflow.sdk import XComArg
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec, Hints, Options, Step
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.scheduling import ALL_SUCCESS, TASK_GROUP, Capacity, Manner
+from airflow_flowopt.model.topology import topological
+from airflow_flowopt.operators.merged import private
+from airflow_flowopt.operators.merged.operator import SHARED_SETTINGS
+from airflow_flowopt.rewriting import obstacles
+from airflow_flowopt.rewriting.annotations import Annotation, annotation_of
+from airflow_flowopt.rewriting.mentions import Reader
+
+_PULLS = frozenset({"xcom_pull", "axcom_pull", "XCom", "BaseXCom"})
+_INSPECTS = frozenset(
+    {
+        *("upstream_task_ids", "upstream_list", "get_direct_relative_ids", "get_direct_relatives"),
+        *("get_flat_relative_ids", "get_flat_relatives", "task_dict", "get_task"),
+        *("get_task_states", "get_ti_count", "get_task_breadcrumbs", "include_prior_dates"),
+    }
+)
+_KNOWS_ITSELF = frozenset(
+    {"task_id", "task_instance_key_str", "AIRFLOW_CTX_TASK_ID", "get_current_context"}
+    | {"ti", "task", "task_instance", "context", "kwargs"}
+)
+_NO_PART_OF_THE_WORK = ("task_id", "dag", "task_group", "default_args", "params")
+_USUAL = {"pool": "default_pool", "pool_slots": 1, "queue": "default"}
+
+
+class Survey:
+    def __init__(self, dag: Any) -> None:
+        self.dag = dag
+        order = topological(
+            {name: sorted(t.upstream_task_ids) for name, t in dag.task_dict.items()}
+        )
+        self.tasks: Mapping[str, Any] = {name: policed(dag.task_dict[name]) for name in order}
+        """Copies, as they will be once the site's `task_policy` has met them."""
+        reader = Reader()
+        self._mentions = {name: reader.of_task(task) for name, task in self.tasks.items()}
+        self._of_callbacks = reader.of_values([dag.on_success_callback, dag.on_failure_callback])
+        self._keys: dict[object, str] = {}
+
+    def flow(
+        self, capacity: Capacity, annotations: Mapping[str, Annotation] | None = None
+    ) -> FlowSpec:
+        """`annotations` take the place of the author's."""
+        steps = (
+            self._step(name, (annotations or {}).get(name) or annotation_of(task))
+            for name, task in self.tasks.items()
+        )
+        return FlowSpec(self.dag.dag_id, tuple(steps), capacity=capacity)
+
+    def may_pull(self, name: str) -> bool:
+        """Whether the task may ask for XComs other than those of its arguments."""
+        is_readable = obstacles.is_readable(self.tasks[name])
+        return not is_readable or not _PULLS.isdisjoint(self._mentions[name].words)
+
+    def uses(self, name: str) -> tuple[str, ...]:
+        task = self.tasks[name]
+        given = task.partial_kwargs if task.is_mapped else vars(task)
+        values = [given.get(field) for field in task.template_fields]
+        values += [private.expanded_over(task)] if task.is_mapped else []
+        found = {operator.task_id for operator, _ in XComArg.iter_xcom_references(values)}
+        return tuple(sorted(found))
+
+    def manner(self, name: str, annotation: Annotation | None) -> Manner:
+        task = self.tasks[name]
+        if annotation is None:
+            alone = obstacles.NOT_ANNOTATED
+        elif not annotation.pure and not annotation.idempotent and not annotation.keep:
+            alone = "it is declared neither idempotent nor pure"
+        else:
+            alone = self._fixed(name, annotation) or next(obstacles.to_merging(task), "")
+        has_connection = "sql" in task.template_fields or "conn_id" in task.template_fields
+        given = task.partial_kwargs if task.is_mapped else vars(task)
+        return Manner(
+            alone=alone,
+            settings=() if annotation is None else tuple(self._settings(task)),
+            connection=str(given.get("conn_id") or "") if has_connection else "",
+            trigger_rule=obstacles.rule_of(task),
+            masked=name in self._masked,
+            ends_group=self._ends_group(name),
+            named_by=tuple(self._named_by.get(name, ())),
+            redirects=True,
+            instances=_instances(task) if task.is_mapped else None,
+            batches_with="none" if self.dag.fail_fast else "any",
+        )
+
+    def _step(self, name: str, annotation: Annotation | None) -> Step:
+        task, said = self.tasks[name], annotation or Annotation()
+        is_pure = said.pure and self._may_go(name, said)
+        operation = Task(
+            task.operator_name,
+            self._key(name) if is_pure else name,
+            is_pure,
+            said.idempotent or said.pure,
+            said.reads,
+            said.writes,
+            self.uses(name),
+            self.manner(name, annotation),
+        )
+        return Step(
+            name,
+            operation,
+            after=tuple(sorted(task.upstream_task_ids)),
+            hints=Hints(said.cost, said.selectivity),
+            options=Options(keep=said.keep),
+        )
+
+    def _neighbours(self, names: set[str]) -> list[Any]:
+        return [self.tasks[name] for name in sorted(names)]
+
+    def _fixed(self, name: str, annotation: Annotation) -> str:
+        if annotation.keep:
+            return "it has keep=True"
+        if name in self._of_callbacks.texts:
+            return "a callback of the DAG names its id"
+        task = self.tasks[name]
+        before, after = map(self._neighbours, (task.upstream_task_ids, task.downstream_task_ids))
+        return next(obstacles.to_moving(task, before, after, self._mentions[name]), "")
+
+    def _may_go(self, name: str, annotation: Annotation) -> bool:
+        """Whether nobody could tell if a pure task were removed, or ran at another time."""
+        task = self.tasks[name]
+        # The failure of a task before it may reach the run's state through this one alone.
+        carries = not self._masked.isdisjoint({name, *task.upstream_task_ids})
+        is_watched = task.on_success_callback or task.on_execute_callback or name in self._pulled
+        is_tied = task.is_mapped or self._ends_group(name) or self._fixed(name, annotation)
+        return not (carries or is_watched or is_tied) and not obstacles.may_skip(
+            task, self._mentions[name]
+        )
+
+    def _key(self, name: str) -> str:
+        """The same for tasks that do the same work."""
+        task = self.tasks[name]
+        if not _KNOWS_ITSELF.isdisjoint(self._mentions[name].words):
+            return name
+        given = private.arguments_of(task)
+        arguments = [
+            (k, _identity(given[k])) for k in sorted(given) if k not in _NO_PART_OF_THE_WORK
+        ]
+        parameters = _identity(task.params.dump())
+        return self._keys.setdefault((type(task), tuple(arguments), parameters), name)
+
+    def _settings(self, task: Any) -> Iterator[tuple[str, str]]:
+        usual = {**_USUAL, "start_date": self.dag.start_date, "end_date": self.dag.end_date}
+        for setting in SHARED_SETTINGS:
+            if (value := getattr(task, setting)) and value != usual.get(setting):
+                # A pod's settings may hold secrets.
+                yield setting, value if isinstance(value, str) else digest(value)[:8]
+        if task.task_group and task.task_group.group_id:
+            yield TASK_GROUP, task.task_group.group_id
+
+    def _ends_group(self, name: str) -> str:
+        task = self.tasks[name]
+        if task.outlets or task.inlets:
+            return f"'{name}' has {'outlets' if task.outlets else 'inlets'}"
+        return f"a task is mapped over the result of '{name}'" if name in self._mapped_over else ""
+
+    @cached_property
+    def _mapped_over(self) -> set[str]:
+        groups = self.dag.task_group.get_task_group_dict().values()
+        mapped = [each for each in groups if hasattr(each, "iter_mapped_dependencies")]
+        mapped += [task for task in self.tasks.values() if task.is_mapped]
+        return {first.task_id for each in mapped for first in each.iter_mapped_dependencies()}
+
+    @cached_property
+    def _masked(self) -> set[str]:
+        return self._before(
+            {n for n, t in self.tasks.items() if obstacles.rule_of(t) != ALL_SUCCESS}
+        )
+
+    @cached_property
+    def _pulled(self) -> set[str]:
+        """The tasks that ask for XComs by id, and all that such an id could be."""
+        pulling = {n for n, own in self._mentions.items() if not _PULLS.isdisjoint(own.words)}
+        return pulling | self._before(pulling) | self._named_by.keys()
+
+    def _before(self, names: set[str]) -> set[str]:
+        found: set[str] = set()
+        for name, task in reversed(list(self.tasks.items())):
+            if name in found or name in names:
+                found.update(task.upstream_task_ids)
+        return found
+
+    @cached_property
+    def _named_by(self) -> Mapping[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name, task in self.tasks.items():
+            mentions, named = self._mentions[name], set()
+            if not _INSPECTS.isdisjoint(mentions.words):
+                # It asks Airflow itself, and so sees no member even of its own task.
+                for first in task.get_flat_relative_ids(upstream=True):
+                    found.setdefault(first, []).append(f"{name}, which looks at earlier tasks,")
+            if not (_PULLS | _INSPECTS).isdisjoint(mentions.words):
+                named = mentions.texts & self.tasks.keys()
+            if getattr(task, "external_dag_id", None) == self.dag.dag_id:
+                named |= set(external_ids(task)) & self.tasks.keys()
+            for other in sorted(named - {name}):
+                found.setdefault(other, []).append(name)
+        return found
+
+
+def external_ids(task: Any) -> list[str]:
+    """The ids that a sensor of, or a marker for, another DAG's tasks names."""
+    named = [
+        getattr(task, "external_task_id", None),
+        *(getattr(task, "external_task_ids", ()) or ()),
+    ]
+    return [name for name in named if isinstance(name, str)]
+
+
+def policed(task: Any) -> Any:
+    """Airflow applies the policy to the DAG's own tasks later, and must be the first to."""
+    twin = copy(task)
+    for name in ("partial_kwargs", "upstream_task_ids", "downstream_task_ids"):
+        if task.is_mapped:
+            setattr(twin, name, _loosened(getattr(task, name)))
+    vars(twin).update({name: _loosened(value) for name, value in vars(twin).items()})
+    airflow_settings.task_policy(twin)  # type: ignore[no-untyped-call]
+    return twin
+
+
+def _loosened(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _loosened(item) for key, item in value.items()}
+    return copy(value) if type(value) in (list, set) else value
+
+
+def _identity(value: Any) -> object:
+    """Equal only for the same argument: 1, 1.0 and True differ, and so do two closures."""
+    if type(value) in (list, tuple):
+        return type(value), *map(_identity, value)
+    if type(value) is dict:
+        return dict, *((_identity(key), _identity(item)) for key, item in value.items())
+    if value is None or isinstance(value, str | int | float | bytes | Annotation):
+        return type(value), repr(value)
+    if type(value).__name__ in ("PlainXComArg", "timedelta", "date", "datetime", "DateTime"):
+        return type(value), repr(value)
+    return id(value)
+
+
+def _instances(task: Any) -> int:
+    over, count = private.expanded_over(task), 1
+    for values in over.values() if isinstance(over, dict) else [over]:
+        count *= 0 if isinstance(values, XComArg) else len(values)
+    return count
