@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import glob
 import hashlib
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import is_hidden, partition_folders, shown
+from airflow_flowopt.runtime.copying import download, facts_of, side_by_side, stream
 from airflow_flowopt.runtime.locations import CHUNK_BYTES, explained, is_local, is_web
 from airflow_flowopt.runtime.staging import StagedFile
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from upath import UPath
 
 __all__ = ["MissingInput", "StagedFile", "fetch", "find", "stamp"]
+Answer = TypeVar("Answer")
 
 # What file systems call the facts that change with a file's content.
 _VERSION_FACTS = (
@@ -49,16 +50,64 @@ def find(location: UPath) -> list[UPath]:
 
 def stamp(files: Sequence[UPath]) -> str:
     """A fingerprint that changes when any of the files does."""
+    return stamp_from(files, _each(version_of, files))
+
+
+def stamp_from(files: Sequence[UPath], versions: Sequence[object]) -> str:
     digest = hashlib.sha256()
-    for file in files:
-        with explained("read", file):
-            digest.update(repr((str(file), _version(file))).encode())
+    for file, version in zip(files, versions, strict=True):
+        digest.update(repr((str(file), version)).encode())
     return digest.hexdigest()
+
+
+def stamp_of_content(local: str) -> str:
+    """A web server need not say which version it serves, so the content stands for that."""
+    with open(local, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def version_of(file: UPath) -> object:
+    if (version := stated_version(file)) is not None:
+        return version
+    digest = hashlib.sha256()
+    with explained("read", file), stream(file) as source:
+        while chunk := source.read(CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def stated_version(file: UPath) -> object:
+    """What tells a file from its other versions without reading it, if anything does."""
+    with explained("read", file):
+        if is_local(file):
+            status = Path(file.path).stat()
+            # The change time also shows an edit by a program that puts the old mtime back.
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        info = facts_of(file)
+    facts = [str(info[name]) for name in _VERSION_FACTS if info.get(name)]
+    return (info.get("size"), facts) if facts else None
 
 
 def fetch(files: Sequence[UPath], scratch: Path) -> list[str]:
     """Local paths for the files: their own, or those of copies in `scratch`."""
-    return [file.path if is_local(file) else _download(file, scratch) for file in files]
+    return _each(lambda file: file.path if is_local(file) else _download(file, scratch), files)
+
+
+def name_of_copy(file: UPath) -> str:
+    """A relative path that keeps what a reader takes from a name: partitions and suffixes."""
+    path = unquote(urlsplit(file.path).path) if is_web(file) else file.path
+    return "/".join([*partition_folders(path), Path(path).name.strip(".") or "download"])
+
+
+def place_for(name: str, scratch: Path) -> Path:
+    scratch.mkdir(parents=True, exist_ok=True)
+    local = Path(tempfile.mkdtemp(prefix="fetched-", dir=scratch), name)
+    local.parent.mkdir(parents=True, exist_ok=True)
+    return local
+
+
+def _each(ask: Callable[[UPath], Answer], files: Sequence[UPath]) -> list[Answer]:
+    return list(map(ask, files)) if all(map(is_local, files)) else side_by_side(ask, files)
 
 
 def _served(url: UPath) -> UPath:
@@ -133,32 +182,6 @@ def _nothing_at(location: UPath) -> str:
     return message
 
 
-def _version(file: UPath) -> object:
-    if is_local(file):
-        status = Path(file.path).stat()
-        # The change time also shows an edit by a program that puts the old mtime back.
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    info = {name.lower(): fact for name, fact in file.fs.info(file.path).items()}
-    if facts := [str(info[name]) for name in _VERSION_FACTS if info.get(name)]:
-        return info.get("size"), facts
-    digest = hashlib.sha256()
-    with _stream(file) as source:
-        while chunk := source.read(CHUNK_BYTES):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
 def _download(file: UPath, scratch: Path) -> str:
-    path = unquote(urlsplit(file.path).path) if is_web(file) else file.path
-    scratch.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="fetched-", dir=scratch), *partition_folders(path))
-    folder.mkdir(parents=True, exist_ok=True)
-    local = folder / (Path(path).name.strip(".") or "download")
-    with explained("read", file), _stream(file) as source, local.open("wb") as target:
-        shutil.copyfileobj(source, target, CHUNK_BYTES)
+    download(file, local := place_for(name_of_copy(file), scratch))
     return str(local)
-
-
-def _stream(file: UPath) -> BinaryIO:
-    # A block size of 0 makes one plain request: many web servers do not answer for ranges.
-    return cast(BinaryIO, file.fs.open(file.path, "rb", block_size=0 if is_web(file) else None))

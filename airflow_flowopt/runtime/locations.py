@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from upath import UPath
 
 CHUNK_BYTES = 1 << 20
+_OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "gcs", "az", "abfs", "abfss"}
+
+
+class Damaged(FlowError):
+    """What arrived is not what was sent."""
 
 
 def is_local(location: UPath) -> bool:
@@ -23,6 +28,11 @@ def is_local(location: UPath) -> bool:
 
 def is_web(location: UPath) -> bool:
     return location.protocol in ("http", "https")
+
+
+def is_object(location: UPath) -> bool:
+    """Such a store has no folders to make, and shows an object only once all of it is there."""
+    return location.protocol in _OBJECT_STORES
 
 
 @contextmanager

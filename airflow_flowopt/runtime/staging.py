@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -12,23 +12,22 @@ from uuid import uuid4
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
-from airflow_flowopt.runtime.locations import explained, is_local, is_web
+from airflow_flowopt.runtime.copying import upload
+from airflow_flowopt.runtime.locations import explained, is_local, is_object, is_web
 
 if TYPE_CHECKING:
     from upath import UPath
-
-# These show an object only once its upload is complete; the rest need a rename.
-_ATOMIC_UPLOADS = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "http", "https"}
 
 
 class StagedFile:
     """Write to `path`, then `publish` or `discard`. Until then the target is as it was."""
 
-    def __init__(self, target: UPath, scratch: Path) -> None:
-        self._target = target
+    def __init__(self, target: UPath, scratch: Path, *, may_be_folder: bool = True) -> None:
+        """A remote target is not contacted before `publish`."""
+        self._target, self._may_be_folder = target, may_be_folder
         with explained("write", target):
-            if not is_web(target) and target.exists() and not target.is_file():
-                raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder or device.")
+            if is_local(target):
+                refuse_folder(target)
             self._local = Path(os.path.realpath(target.path)) if is_local(target) else None
             # Missing folders are made only by `publish`: the nearest one that exists is on the
             # same file system, which is all that a rename needs.
@@ -50,7 +49,9 @@ class StagedFile:
                 if self._local:
                     self._rename(self._local)
                 else:
-                    self._upload()
+                    if self._may_be_folder:
+                        refuse_folder(self._target)
+                    upload(self.path, self._target)
         finally:
             self.discard()
 
@@ -69,20 +70,30 @@ class StagedFile:
         with suppress(OSError):  # Some file systems cannot flush a folder.
             _flush(target.parent)
 
-    def _upload(self) -> None:
-        target, fs = self._target, self._target.fs
-        if target.protocol in _ATOMIC_UPLOADS:
-            fs.put_file(self.path, target.path)
-            return
-        partial = target.with_name(self._staged.name)
-        fs.makedirs(target.parent.path, exist_ok=True)
-        try:
-            fs.put_file(self.path, partial.path)
-            fs.mv(partial.path, target.path)
-        except BaseException:
-            with suppress(Exception):
-                fs.rm_file(partial.path)
-            raise
+
+def publish_copy(local: str, target: UPath, scratch: Path) -> None:
+    """Put a copy of a finished file in the target's place."""
+    if not is_local(target):
+        refuse_folder(target)
+        upload(local, target)
+        return
+    staged = StagedFile(target, scratch)
+    try:
+        with explained("write", target):
+            shutil.copyfile(local, staged.path)
+        staged.publish()
+    finally:
+        staged.discard()
+
+
+def refuse_folder(target: UPath) -> None:
+    if is_web(target):
+        return
+    with explained("write", target):
+        # An account that may only put objects cannot look, and needs no more to replace one.
+        with suppress(PermissionError) if is_object(target) else nullcontext():
+            if target.exists() and not target.is_file():
+                raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder or device.")
 
 
 def _flush(path: Path) -> None:

@@ -1,0 +1,147 @@
+"""Copies files to and from remote places: streamed, checked, and several at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
+from uuid import uuid4
+
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.runtime.locations import CHUNK_BYTES, Damaged, explained, is_object, is_web
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AT_ONCE = 8
+_S3 = ("s3", "s3a", "s3n")
+# By default s3fs holds 50 MiB for each file that it reads, and ten times that for an upload.
+_PART_BYTES, _PARTS_AT_ONCE, _MOST_PARTS = 16 << 20, 4, 10_000
+
+
+@dataclass(frozen=True)
+class _Content:
+    size: int
+    md5: bytes
+
+
+def side_by_side(copy: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """After a failure no further copy begins, and those under way finish."""
+    if len(items) < 2:
+        return list(map(copy, items))
+    pool, may_wait = ThreadPoolExecutor(_AT_ONCE, "flowopt-copy"), False
+    try:
+        results, may_wait = list(pool.map(copy, items)), True
+    except Exception:
+        may_wait = True
+        raise
+    finally:  # A timeout or Ctrl-C does not wait for a server that hangs.
+        pool.shutdown(wait=may_wait, cancel_futures=True)
+    return results
+
+
+def facts_of(file: UPath) -> dict[str, Any]:
+    """What its file system says of a file, under names in lower case."""
+    return {name.lower(): fact for name, fact in file.fs.info(file.path).items()}
+
+
+def stream(file: UPath) -> BinaryIO:
+    # A block size of 0 makes one plain request: many web servers do not answer for ranges.
+    block_size = 0 if is_web(file) else _PART_BYTES if is_object(file) else None
+    return cast(BinaryIO, file.fs.open(file.path, "rb", block_size=block_size))
+
+
+def download(file: UPath, local: Path) -> None:
+    """Raises `Damaged` unless the copy has the size and checksum that its source states."""
+    with explained("read", file):
+        content, facts = _download(file, local)
+        etag = str(facts.get("etag", "")).strip('"') if file.protocol in _S3 else ""
+        stated_md5 = facts.get("content-md5") or facts.get("md5hash")
+        if facts.get("size") not in (None, content.size):
+            fault = f"{content.size:,} of its {facts['size']:,} bytes arrived"
+        elif stated_md5 and stated_md5 != b64encode(content.md5).decode():
+            fault = "what arrived does not have the checksum that the server states"
+        elif _contradicts(etag, content) and not _has_opaque_etag(file, local, content):
+            fault = "what arrived does not have the object's checksum"
+        else:
+            return
+    raise Damaged(f"Cannot read '{shown(str(file))}': {fault}.")
+
+
+def upload(local: str, target: UPath) -> None:
+    """The target is replaced by all of the file, or stays as it was."""
+    with explained("write", target):
+        if target.protocol in _S3:
+            _put_in_s3(local, target)
+        elif is_web(target) or is_object(target):
+            target.fs.put_file(local, target.path)
+        else:
+            _put_and_rename(local, target)
+
+
+def _download(file: UPath, local: Path) -> tuple[_Content, Mapping[str, Any]]:
+    size, md5 = 0, hashlib.md5(usedforsecurity=False)
+    with stream(file) as source, local.open("wb") as target:
+        while chunk := source.read(CHUNK_BYTES):
+            target.write(chunk)
+            md5.update(chunk)
+            size += len(chunk)
+        return _Content(size, md5.digest()), _stated_by(source, file)
+
+
+def _stated_by(source: Any, file: UPath) -> Mapping[str, Any]:
+    """Of the very version that was read, where the file system tells that."""
+    if is_web(file):
+        headers = source.r.headers
+        # These count the bytes as they were sent. The client itself notices a body cut short.
+        return {} if "Content-Encoding" in headers else {"content-md5": headers.get("Content-MD5")}
+    details = getattr(source, "details", None) or facts_of(file)
+    return {name.lower(): fact for name, fact in details.items()}
+
+
+def _contradicts(etag: str, content: _Content) -> bool:
+    """An object that was uploaded in parts has a tag of another form, which says nothing."""
+    return bool(re.fullmatch(r"[0-9a-f]{32}", etag)) and etag != content.md5.hex()
+
+
+def _has_opaque_etag(file: UPath, local: Path, content: _Content) -> bool:
+    """Encryption, and some servers, give tags that only look like an MD5. Two reads then agree."""
+    bucket, key, _ = file.fs.split_path(file.path)
+    head = file.fs.call_s3("head_object", Bucket=bucket, Key=key)
+    return "kms" in head.get("ServerSideEncryption", "") or _download(file, local)[0] == content
+
+
+def _put_in_s3(local: str, target: UPath) -> None:
+    """The server refuses what does not have the checksum that the client sends with it."""
+    size = os.path.getsize(local)
+    settings: dict[str, Any] = {"chunksize": max(_PART_BYTES, -(-size // _MOST_PARTS))}
+    if size < 2 * _PART_BYTES:  # In one request. Each part of a longer one carries a CRC.
+        with open(local, "rb") as file:
+            md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+        settings["ContentMD5"] = b64encode(md5.digest()).decode()
+    target.fs.put_file(local, target.path, max_concurrency=_PARTS_AT_ONCE, **settings)
+
+
+def _put_and_rename(local: str, target: UPath) -> None:
+    fs, partial = target.fs, target.with_name(f".flowopt-{uuid4().hex}{target.suffix}")
+    fs.makedirs(target.parent.path, exist_ok=True)
+    try:
+        fs.put_file(local, partial.path)
+        if (arrived := fs.size(partial.path)) != (sent := os.path.getsize(local)):
+            name = shown(str(target))
+            raise Damaged(f"Cannot write '{name}': {arrived:,} of its {sent:,} bytes arrived.")
+        fs.mv(partial.path, target.path)
+    except BaseException:
+        with suppress(Exception):
+            fs.rm_file(partial.path)
+        raise
