@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from upath import UPath
 
     from airflow_flowopt.engines.duckdb.session import Session
+    from airflow_flowopt.engines.postgres.server import Server
 
 GROUP = "airflow_flowopt.engines"
 
@@ -94,8 +95,14 @@ class Surroundings(Protocol):
     def log(self, message: str) -> None:
         """Add a line to the task log, without the secrets of any connection."""
 
+    def database(self, conn_id: str) -> Server:
+        """A PostgreSQL connection, whose reads see one snapshot until the stage ends."""
+
     def source(self, node: Node) -> Any:
-        """What was opened for a node that reads: `OpenSource` for files, or else the table's."""
+        """What was opened for a node that reads: `OpenSource` for files, `Source` for a table.
+
+        `None` if it has not been opened.
+        """
 
     def folder(self) -> UPath:
         """A folder in the store for this task alone, which is removed when the task has passed."""

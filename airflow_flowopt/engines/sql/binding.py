@@ -12,7 +12,7 @@ from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.engines.sql.dialect import digits, family
-from airflow_flowopt.model.query_trees import Tree
+from airflow_flowopt.model.query_trees import Tree, subtrees
 from airflow_flowopt.model.sql import VOLATILE_FUNCTIONS
 
 _INPUT = "#input "
@@ -25,6 +25,17 @@ _FROM_NUMBER = {
 _PARTS_OF_INTERVAL = (
     "(year(v) * 12 + month(v)) || ' ' || day(v) || ' ' || "
     "(hour(v) * 3600000000 + minute(v) * 60000000 + microsecond(v))"
+)
+# What the translation reads or may pass over. Any other part of a plan could change its meaning.
+_UNDERSTOOD = frozenset(
+    """aggregate_index aggregate_type alias allow_out_of_order arguments bound_columns case_checks
+    children chunk_types column_count condition conditions cte_index ctename distinct_targets
+    distinct_type distinct_validity else_expr end end_expr exclude_clause expression_class
+    expressions filter filters function_data group_index grouping_sets groupings_index groups
+    has_serialize index is_operator join_type limit_val mark_index mark_types materialize offset_val
+    order_by order_bys orders partitions positional_arguments qname query_location
+    query_location_length return_type setop_all sql_range_order_type start start_expr state_export
+    table_index type unpruned_offset value window_index""".split()  # noqa: SIM905
 )
 
 
@@ -77,7 +88,7 @@ class Binder:
         options = "optimize := false, skip_null := true, skip_empty := false"
         ((text,),) = self._session.rows(f"SELECT json_serialize_plan({literal(query)}, {options})")
         plans: list[Tree] = json.loads(text).get("plans", [])
-        if len(plans) != 1:
+        if len(plans) != 1 or not all(map(_is_understood, subtrees(plans))):
             raise Declined("its SQL has a form that only DuckDB runs")
         return plans[0]
 
@@ -94,6 +105,12 @@ class Binder:
             return None
         # Binding may drop an argument, and the call that is left would mean something else.
         return list(values) if values is not None and kind in (found, "LIST") else None
+
+
+def _is_understood(tree: Tree) -> bool:
+    if "expression_class" not in tree and not str(tree.get("type")).startswith("LOGICAL_"):
+        return True
+    return all(key in _UNDERSTOOD for key, part in tree.items() if part)
 
 
 def _spelled(kind: Tree) -> str:

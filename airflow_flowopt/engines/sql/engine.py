@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from airflow_flowopt.engines.duckdb.translation import projected
 from airflow_flowopt.engines.protocol import DataFault, Declined, Surroundings, Work
 from airflow_flowopt.engines.sql.binding import Binder, placeholder
 from airflow_flowopt.engines.sql.dialect import Dialect
@@ -100,7 +101,8 @@ class SqlEngine:
             keep = replace(translation, keep=slots(node.reads[0]))
             plan = self._binder.plan(keep.breaches())
             return Operators(composer, self._binder, given).rows(plan)
-        rows = Operators(composer, self._binder, given).rows(self._binder.plan(translation.query()))
+        plan = self._binder.plan(projected(translation.query(), work.keep))
+        rows = Operators(composer, self._binder, given).rows(plan)
         fields = (replace(f, name=slot) for f, slot in zip(rows.fields, work.keep, strict=False))
         order = rows.order if work.order_matters else ()
         return replace(rows, fields=tuple(fields), order=order).needing(*given)

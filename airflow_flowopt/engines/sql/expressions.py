@@ -63,6 +63,7 @@ class Expressions:
 
     def keyed(self, purpose: str, field: Field) -> Field:
         """What to `group` or to `order` by."""
+        field = field.as_seen()
         sql = self.call(purpose, [Value(field.sql, field.type)], field.type).sql
         return field if sql == field.sql else replace(field, sql=sql, computed=True)
 
@@ -72,7 +73,7 @@ class Expressions:
     def value(self, tree: Tree) -> Value:
         kind, children = type_of(tree), tree.get("children", [])
         if tree["expression_class"] == "BOUND_REF":
-            return Value(self._fields[tree["index"]].sql, kind)
+            return Value(self._fields[tree["index"]].as_seen().sql, kind)
         if tree["type"] == "OPERATOR_CAST" and type_of(children[0]) == kind:
             return self.value(children[0])
         if family(kind) != "other" and (constants := self._binder.constants(tree)):
@@ -104,9 +105,8 @@ class Expressions:
 
     def window(self, tree: Tree, given: Sequence[Key]) -> Field:
         """`given` is the order in which rows arrive, which a window without one goes by."""
-        is_plain = not tree["ignore_nulls"] and not tree.get("arg_orders") and not tree["distinct"]
-        if not is_plain or tree["exclude_clause"] != "NO_OTHER":
-            raise self._unlisted("a window with DISTINCT, EXCLUDE, IGNORE NULLS or an inner order")
+        if tree["exclude_clause"] != "NO_OTHER":
+            raise self._unlisted("a window with EXCLUDE")
         groups = [self.keyed("group", self.field(part)).sql for part in tree["partitions"]]
         keys = list(map(self.key, tree["orders"]))
         keys = list(given) if not keys and goes_by_place(tree) else keys
@@ -178,7 +178,7 @@ class Expressions:
             raise self._unlisted(f"`{name}` in an order")
         if tree.get("state_export", "NONE") != "NONE":
             raise self._unlisted("EXPORT_STATE")
-        if condition := tree.get("filter") or tree.get("filter_expr"):
+        if condition := tree.get("filter") or tree.get("filters"):
             over = f" FILTER (WHERE {self.value(condition)}){over}"
         arguments = list(map(self.value, tree["children"]))
         return self.call(f"{name} distinct" if distinct else name, arguments, type_of(tree), over)

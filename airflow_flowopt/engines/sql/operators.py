@@ -53,7 +53,7 @@ class Operators:
             **dict.fromkeys(("COMPARISON_JOIN", "ANY_JOIN", "CROSS_PRODUCT"), self._join),
             "UNION": self._union,
         }.get(kind)
-        if write is None or any("projection_map" in key and plan[key] for key in plan):
+        if write is None:
             what = {"GET": "a table function", "DUMMY_SCAN": "a SELECT without FROM"}.get(
                 kind, kind
             )
@@ -89,7 +89,7 @@ class Operators:
 
     def _aggregate(self, plan: Tree, rows: Rows) -> Rows:
         groups, measures = plan.get("groups", []), plan.get("expressions", [])
-        if len(plan.get("grouping_sets", ())) > 1 or plan.get("grouping_functions"):
+        if len(plan.get("grouping_sets", ())) > 1:
             raise self._unlisted("GROUPING SETS")
         rows, over = self._over(rows, [groups, measures])
         keys = [over.keyed("group", over.field(tree)) for tree in groups]
@@ -218,6 +218,7 @@ class Operators:
         return replace(left, fields=fields, conditions=tuple(tests)).needing(right)
 
     def _union(self, plan: Tree, *branches: Rows) -> Rows:
+        branches = tuple(replace(b, fields=tuple(f.as_seen() for f in b.fields)) for b in branches)
         first = branches[0].fields
         for field in first:
             if self._dialect.type_name(field.type) is None:

@@ -25,6 +25,13 @@ class Field:
     computed: bool = False
     weight: int = 0
     """The length of its SQL with all that it reads written out."""
+    seen: str = "{0}"
+    """Turns it into the value that DuckDB sees. It is handed on as the engine has it."""
+
+    def as_seen(self) -> "Field":
+        if self.seen == "{0}":
+            return self
+        return replace(self, sql=self.seen.format(self.sql), computed=True, seen="{0}")
 
 
 @dataclass(frozen=True)
@@ -140,7 +147,7 @@ class Composer:
 
         def outside(field: Field) -> Field:
             sql = f"{alias}.{self.dialect.identifier(names[field.sql])}"
-            return Field(sql, field.type, field.name, weight=field.weight if keeps_weight else 0)
+            return replace(field, sql=sql, computed=False, weight=field.weight * keeps_weight)
 
         order = tuple(replace(key, field=outside(key.field)) for key in rows.order)
         return Rows(f"{source} AS {alias}", tuple(map(outside, rows.fields)), order).needing(rows)

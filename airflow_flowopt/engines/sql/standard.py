@@ -7,13 +7,17 @@ itself, and compares text by its code points.
 from collections.abc import Iterator
 from itertools import chain
 
-from airflow_flowopt.engines.sql.dialect import Call, Signature, Template, allow
+from airflow_flowopt.engines.sql.dialect import Call, Signature, Template, Value, allow
 
 EXACT = "integer|hugeint|decimal"
 NUMBERS = f"{EXACT}|double"
 MOMENTS = "date|timestamp|timestamptz"
 ORDERED = f"{NUMBERS}|{MOMENTS}|text"
 COMPARABLE = f"{ORDERED}|boolean"
+
+
+def is_constant(value: Value) -> bool:
+    return value.constant is not None or value.sql.startswith("CAST(NULL AS ")
 
 
 def joined_by(operator: str) -> Template:
@@ -32,10 +36,6 @@ def comparisons(families: str) -> Iterator[tuple[Signature, Template]]:
         allow("count", families, "count({0}){over}"),
         allow("count distinct", families, "count(DISTINCT {0}){over}"),
         allow("first_value, last_value", families, "{name}({0}){over}"),
-        allow("lag", families, _shifted("lag")),
-        allow("lead", families, _shifted("lead")),
-        allow("lag", f"{families} integer", _shifted("lag")),
-        allow("lead", f"{families} integer", _shifted("lead")),
         *(
             allow(name, f"{each} integer {each}", _shifted(name))
             for name in ("lag", "lead")
@@ -51,11 +51,11 @@ def _among(call: Call) -> str:
 
 def _shifted(name: str) -> Template:
     def template(call: Call) -> str | None:
-        value, *rest = call.arguments
-        rows = rest[0].constant or "" if rest else "1"
-        if not rows.isdigit() or len(rows) > 9 or (rest[1:] and rest[1].constant is None):
+        value, offset, default = call.arguments
+        rows = offset.constant or ""
+        if not rows.isdigit() or len(rows) > 9 or not is_constant(default):
             return None
-        return f"{name}({', '.join(map(str, [value, rows, *rest[1:]]))}){call.over}"
+        return f"{name}({value}, {rows}, {default}){call.over}"
 
     return template
 

@@ -1,0 +1,142 @@
+"""SQL that uses each entry of an allowlist. An entry that is a plain function needs no line here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from string import Formatter
+
+from airflow_flowopt.engines.conformance.values import types_of
+from airflow_flowopt.engines.duckdb.parsing import built_in_functions
+from airflow_flowopt.engines.sql.dialect import Signature
+
+Patterns = Mapping[str, Sequence[str]]
+"""By an entry's name, or its whole signature with spaces. `{0}` is the first argument's column."""
+
+_INFIX = "= != < <= > >= + - * / // % || ^@ ~~ !~~"
+_IN_GROUP = "OVER (PARTITION BY id ORDER BY n)"
+_FRAMES = (
+    _IN_GROUP,
+    "OVER (PARTITION BY id ORDER BY n ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)",
+)
+_UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second", "DAYS")
+_INTERVALS = ("1 month", "-1 year 3 days", "1 month -1 day 90 minutes", "-1 microsecond")
+_REGULAR = (r"\d+", r"^a.b$", r"[^a-z]\w?", r"(a|B)*\\", r"[\d.]{1,3}$", "a%|")
+_INEXACT = ("avg", "mean")
+
+
+def _each(pattern: str, choices: Sequence[object]) -> list[str]:
+    escaped = (str(choice).replace("{", "{{").replace("}", "}}") for choice in choices)
+    return [pattern.replace("?", choice) for choice in escaped]
+
+
+PATTERNS: Patterns = {
+    **{name: [f"{{0}} {name} {{1}}"] for name in _INFIX.split()},
+    **{name: [f"{{0}} {name} {{1}}"] for name in ("is distinct from", "is not distinct from")},
+    **{name: [f"{{0}} {name} {{1}}", f"{{0}} {name} {{1}} {name} {{2}}"] for name in ("and", "or")},
+    **{f"- {family}": ["-{0}"] for family in ("integer", "hugeint", "decimal", "double", "float")},
+    **{
+        f"{sign} {family} interval": _each(f"{{0}} {sign} INTERVAL '?'", _INTERVALS)
+        for sign, family in product("+-", ("date", "timestamp", "timestamptz"))
+    },
+    **{
+        f"{name} {family} integer": _each(f"{name}({{0}}, ?)", (0, 1, 2))
+        for name, family in product(("round", "left", "right"), ("double", "decimal", "text"))
+    },
+    **{
+        f"{name} text integer": _each(f"{name}({{0}}, ?)", (1, 2))
+        for name in ("substring", "substr")
+    },
+    **{
+        name: _each(f"{name}({{0}}, ?)", ("1, 0", "1, 1", "2, 5"))
+        for name in ("substring", "substr")
+    },
+    **{name: _each(f"{name}('?', {{1}})", _UNITS) for name in ("date_trunc", "datetrunc")},
+    **{name: [f"{name}('day', {{1}}, {{2}})"] for name in ("date_diff", "datediff")},
+    **{n: _each(f"{n}({{0}}, '?')", _REGULAR) for n in ("regexp_matches", "regexp_full_match")},
+    **{name: _each(f"{{0}} {name} '?'", ("A%", "%b_", "_", "i%", "k")) for name in ("~~*", "!~~*")},
+    **{
+        name: [f"{name}({{0}}) {_IN_GROUP}", f"{name}({{0}}, 2, {{0_constant}}) {_IN_GROUP}"]
+        for name in ("lag", "lead")
+    },
+    **{n: [f"{n}({{0}}) {frame}" for frame in _FRAMES] for n in ("first_value", "last_value")},
+    **{n: [f"{n}() OVER (ORDER BY id // 2)"] for n in ("rank", "percent_rank", "cume_dist")},
+    "rank_dense": ["dense_rank() OVER (ORDER BY id // 2)"],
+    "row_number": ["row_number() OVER (ORDER BY id DESC, n)"],
+    "ntile": ["ntile(4) OVER (ORDER BY id, n)"],
+    "/ double double": ["{0} / {1}", "{0} / 3", "{0} / 0"],
+    "% integer integer": ["{0} % {1}", "{0} % 3", "{0} % (-1)"],
+    "not": ["NOT {0}"],
+    "in": ["{0} IN ({1}, {2})", "{0} NOT IN ({0_constant}, {1})", "{0} IN [{0_constant}, NULL]"],
+    "between": ["coalesce({0}, {0_constant}) BETWEEN {1} AND {2}"],
+    "cast": ["CAST({0} AS {to})"],
+    "try_cast": ["TRY_CAST({0} AS {to})"],
+    "like_escape": _each("{0} LIKE '?' ESCAPE '!'", ("a!%", "!_", "a\\", "_%")),
+    "position": ["position({1} IN {0})"],
+    "strftime": _each("strftime({0}, '?')", ("%Y-%m-%d", "%Y%m%d%d", "%d/%m/%YT%H:%M:%S")),
+    "group": ["count(*) OVER (PARTITION BY {0})"],
+    "order": _each("rank() OVER (ORDER BY {0} ?)", ("", "DESC", "NULLS FIRST")),
+    "count_star": ["count(*)", "count(*) FILTER (n > 1)", f"count(*) FILTER (n > 1) {_IN_GROUP}"],
+    "any": ["first({0})"],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    entry: Signature
+    pattern: str
+    """With `{0}`, `{1}` and so on for its columns, in the order of `types`."""
+    types: tuple[str, ...]
+    spelling: str
+    """The family that it reads text as."""
+
+    @property
+    def form(self) -> str:
+        if " OVER " in self.pattern:
+            return "window"
+        name = self.entry[0].removesuffix(" distinct")
+        if name == "any":
+            return "single"
+        return "group" if built_in_functions().get(name) == "aggregate" else "row"
+
+    @property
+    def is_exact(self) -> bool:
+        """DuckDB's own mean differs in its last bit from plan to plan."""
+        return self.entry[0] not in _INEXACT
+
+    @property
+    def picks_among_equals(self) -> bool:
+        return self.entry[0] in ("min", "max", "greatest", "least", "sum", *_INEXACT)
+
+    def __str__(self) -> str:
+        return self.pattern.format(*self.types)
+
+
+def cases_of(entry: Signature, constants: Mapping[str, str], more: Patterns) -> Iterator[Case]:
+    """`constants` has a literal of each type."""
+    name, *families = entry
+    targets = types_of(families.pop()) if name in ("cast", "try_cast") else ("",)
+    families = families[:1] * 3 if families[-1:] == ["*"] else families
+    for pattern, target in product(_patterns(entry, len(families), {**PATTERNS, **more}), targets):
+        fields = {field for _, field, _, _ in Formatter().parse(pattern)}
+        used = [number for number in range(len(families)) if str(number) in fields]
+        # Arguments of one family have one type, to which DuckDB would cast them anyway.
+        distinct = list(dict.fromkeys(families[number] for number in used))
+        for choice in product(*map(types_of, distinct)):
+            types = tuple(choice[distinct.index(families[number])] for number in used)
+            own = pattern.replace("{to}", target)
+            own = own.replace("{0_constant}", constants[types[0]]) if types else own
+            for place, number in enumerate(used):
+                own = own.replace(f"{{{number}}}", f"{{{place}}}")
+            yield Case(entry, own, types, entry[-1] if target and families == ["text"] else "")
+
+
+def _patterns(entry: Signature, arguments: int, known: Patterns) -> Sequence[str]:
+    name = entry[0]
+    if found := known.get(" ".join(entry)) or known.get(name):
+        return found
+    if name.endswith(" distinct"):
+        return [f"{name.split()[0]}(DISTINCT {{0}})"]
+    call = f"{name}({', '.join(f'{{{number}}}' for number in range(arguments))})"
+    if built_in_functions().get(name) == "aggregate":
+        return [call, f"{call} FILTER (n > 1)", f"{call} {_FRAMES[1]}"]
+    return [call]
