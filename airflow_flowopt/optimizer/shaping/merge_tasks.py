@@ -9,6 +9,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from airflow_flowopt.costs.schedule import Schedule, simulate
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
@@ -41,6 +42,32 @@ def merge_tasks(shape: Shape) -> Shape:
             manners[task] = replace(tasks.manners[task], alone=f"'{namer}' names its id")
     decisions = (*shape.decisions, *tasks.decisions(groups))
     return replace(shape, segments=tasks.segments(groups), decisions=decisions)
+
+
+def schedule_of(shape: Shape) -> tuple[list[Segment], Schedule]:
+    """How Airflow would run a shape of foreign tasks, with the segment of each of its tasks."""
+    tasks: list[Segment] = []
+    work: list[float] = []
+    successors: list[list[int]] = []
+    places: dict[str, range] = {}
+    for segment in shape.segments:
+        steps = [shape.flow.by_name[name] for name in segment.steps]
+        manner = task.manner if isinstance(task := steps[0].operation, Task) else None
+        instances = (manner and manner.instances) or 1
+        count = segment.lanes or instances
+        seconds = sum(UNKNOWN_SECONDS if s.hints.cost is None else s.hints.cost for s in steps)
+        own = places[segment.task_id] = range(len(tasks), len(tasks) + count)
+        tasks += [segment] * count
+        work += [seconds * math.ceil(instances / count)] * count
+        successors += [[] for _ in own]
+        for name in segment.needs + segment.follows:
+            for first in places[name]:
+                successors[first].extend(own)
+    return tasks, simulate(work, successors, shape.flow.capacity)
+
+
+def expected_seconds(shape: Shape) -> float:
+    return schedule_of(shape)[1].seconds
 
 
 def lanes_for(instances: int, seconds: float, capacity: Capacity) -> int:

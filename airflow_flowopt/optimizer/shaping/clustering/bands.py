@@ -5,6 +5,7 @@ parts are independent. A dynamic programme finds the cuts.
 """
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Collection, Mapping, Sequence
 from heapq import heapreplace
 
@@ -13,6 +14,7 @@ from airflow_flowopt.model.scheduling import Capacity
 
 # Beyond this many parts a slot, dealing comes out all but even.
 _PARTS_DEALT_EVENLY = 4
+_MOST_PARTS_EVENED = 500
 
 
 class _Parts:
@@ -60,7 +62,7 @@ def banded(
         start = best[end][1]
         tasks = [task for level in levels[start:end] for task in level]
         (parts := _Parts(work, predecessors)).add(tasks)
-        lane_of = _dealt(parts.sums, _lanes(parts.sums.values(), capacity)[1])[1]
+        lane_of = _evened(parts.sums, _lanes(parts.sums.values(), capacity)[1])
         lanes: dict[int, list[int]] = {}
         for task in tasks:
             lanes.setdefault(lane_of[parts.root(task)], []).append(task)
@@ -95,3 +97,33 @@ def _dealt(sums: Mapping[int, float], count: int) -> tuple[float, dict[int, int]
         load, lane_of[part] = lanes[0]
         heapreplace(lanes, (load + sums[part], lane_of[part]))
     return max(lanes)[0], lane_of
+
+
+def _evened(sums: Mapping[int, float], count: int) -> dict[int, int]:
+    """Deals, and then swaps parts out of the fullest lane for as long as that lightens it."""
+    lane_of = _dealt(sums, count)[1]
+    if not 1 < count < len(sums) <= _MOST_PARTS_EVENED:
+        return lane_of
+    # To swap a part for this nothing is to move it.
+    lanes: list[list[tuple[float, int]]] = [[(0.0, -1)] for _ in range(count)]
+    for part, lane in lane_of.items():
+        insort(lanes[lane], (sums[part], part))
+    for _ in sums:
+        loads = [sum(work for work, _ in lane) for lane in lanes]
+        fullest = loads.index(max(loads))
+        gain, other, given, taken = max(
+            (min(given[0] - taken[0], room - given[0] + taken[0]), other, given, taken)
+            for other, lane in enumerate(lanes)
+            for room in [loads[fullest] - loads[other]]
+            for given in lanes[fullest]
+            for place in [bisect_left(lane, (given[0] - room / 2, -1))]
+            for taken in lane[max(place - 1, 0) : place + 1]
+        )
+        if gain <= loads[fullest] * 1e-6:
+            break
+        for item, source, target in ((given, fullest, other), (taken, other, fullest)):
+            if item[1] >= 0:
+                lanes[source].remove(item)
+                insort(lanes[target], item)
+                lane_of[item[1]] = target
+    return lane_of

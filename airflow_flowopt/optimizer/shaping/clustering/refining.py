@@ -13,8 +13,9 @@ from airflow_flowopt.optimizer.shaping.clustering.search import (
 # Work is counted in tasks and edges simulated, of which a core does some millions a second.
 # Every task of a run parses the DAG again, so the search gets a sliver of what it could save.
 _WORK_PER_SECOND_AT_STAKE = 20_000
-_MOST_WORK = 3_000_000
-_TRIALS_PER_TASK = 40
+_WORK_PER_SECOND_OF_OVERHEAD = 500_000
+_MOST_WORK = 5_000_000
+_TRIALS_PER_TASK = 100
 _LEAST_SECONDS_AT_STAKE = 3.0
 
 
@@ -25,7 +26,11 @@ def refined(problem: Problem, grouping: Grouping) -> Grouping:
     if not region_of or at_stake < _LEAST_SECONDS_AT_STAKE:
         return grouping
     size = len(problem.work) + sum(map(len, problem.successors))
-    work = min(at_stake * _WORK_PER_SECOND_AT_STAKE, _MOST_WORK)
+    work = min(
+        at_stake * _WORK_PER_SECOND_AT_STAKE,
+        problem.capacity.overhead * _WORK_PER_SECOND_OF_OVERHEAD,
+        _MOST_WORK,
+    )
     random, best = Random(0), (grouping, schedule.seconds)
     members, critical = members_of(grouping), schedule.critical_path()
     for _ in range(min(int(work / size), _TRIALS_PER_TASK * len(region_of))):

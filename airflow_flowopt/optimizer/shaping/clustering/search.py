@@ -1,8 +1,9 @@
 """Proposes groupings, and lets the schedule simulator choose among them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from airflow_flowopt.costs.schedule import Edges, Schedule, contracted, simulate_groups
 from airflow_flowopt.model.scheduling import Capacity
@@ -60,7 +61,7 @@ class Problem:
 def proposals(problem: Problem) -> list[Grouping]:
     """Different groupings, the best first. None is slower than no grouping at all."""
     found: dict[tuple[int, ...], None] = {}
-    for groups in _groups(problem):
+    for groups in chain(_groups(problem), _groups_of_strands(problem)):
         grouping = list(range(len(problem.work)))
         for group in groups:
             for task in group:
@@ -98,6 +99,32 @@ def _groups(problem: Problem) -> Iterator[list[list[int]]]:
                     levels, problem.work, problem.predecessors, problem.capacity, span
                 )
             ]
+
+
+def _groups_of_strands(problem: Problem) -> Iterator[list[list[int]]]:
+    """Each task is first tied to the longest of those that only it waits for.
+
+    Bands alone would miss these pairs where all of them also wait for one shared task.
+    """
+    region_of = {task: number for number, tasks in enumerate(problem.regions) for task in tasks}
+    last = list(range(len(problem.work)))
+    for task in sorted(region_of, reverse=True):
+        own = (
+            first
+            for first in problem.predecessors[task]
+            if len(problem.successors[first]) == 1 and region_of.get(first) == region_of[task]
+        )
+        if (first := max(own, key=problem.work.__getitem__, default=None)) is not None:
+            last[first] = last[task]
+    number = {task: index for index, task in enumerate(sorted(set(last)))}
+    if len(number) < len(last):
+        grouping = [number[task] for task in last]
+        work, successors = contracted(problem.work, problem.successors, grouping)
+        kinds, members = [problem.kinds[task] for task in number], members_of(grouping)
+        strands = replace(problem, work=work, successors=successors, kinds=kinds)
+        for groups in _groups(strands):
+            # Later groups take the place of earlier ones.
+            yield members + [sorted(t for each in group for t in members[each]) for group in groups]
 
 
 def _levels(tasks: Sequence[int], earlier: Edges) -> list[list[int]]:
