@@ -23,7 +23,8 @@ BODIES = {
     "chain": """
     value = 1
     for index in range({size}):
-        value = {decorator}(work).override(task_id="last" if index == {size} - 1 else f"t{{index}}")(value)
+        name = "last" if index == {size} - 1 else f"t{{index}}"
+        value = {decorator}(work).override(task_id=name)(value)
 """,
     "fan_out": """
     def total(values):

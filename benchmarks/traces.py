@@ -35,7 +35,8 @@ from airflow_flowopt import annotate, optimize
 with DAG({dag_id!r}, max_active_tasks={slots}) as dag:
     tasks = []
     for seconds, parents in json.loads({tasks!r}):
-        task = PythonOperator(task_id=f"t{{len(tasks)}}", python_callable=time.sleep, op_args=[seconds])
+        name = f"t{{len(tasks)}}"
+        task = PythonOperator(task_id=name, python_callable=time.sleep, op_args=[seconds])
         task.set_upstream([tasks[parent] for parent in parents])
         tasks.append(annotate(task, idempotent=True, cost=seconds))
 if {rewritten}:
