@@ -56,3 +56,18 @@ def with_raises(graph: Graph, raised_after: dict[str, list[Node]]) -> Graph:
             nodes.append(raises)
             instead[node.name] = raises.name
     return replace(graph, nodes=tuple(nodes))
+
+
+def depends_on(graph: Graph, node: Node, failed: Node) -> bool:
+    """Whether a node reads a value that is missing from the rows on which another failed."""
+    missing = set(failed.written_slots)
+    for other in graph:
+        if other.name in graph.ancestors[node.name] and other.read_slots & missing:
+            if other.name == node.name:
+                return True
+            missing |= other.written_slots
+            # A join that the row went past gave it no columns either.
+            for name in other.inputs:
+                if failed.name not in graph.ancestors[name]:
+                    missing |= graph.provides[name]
+    return False

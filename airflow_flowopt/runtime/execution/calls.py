@@ -9,24 +9,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 
-from airflow_flowopt.engines.duckdb.parquet import struct_of
+from airflow_flowopt.engines.duckdb.calling import written_values
 from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.duckdb.translation import POSITION, listed
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
-from airflow_flowopt.model.operations import Derive
-from airflow_flowopt.model.schema import has_loose_equality
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.interceptor import Results
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.recovery.journal import Journal, keys_of
+from airflow_flowopt.runtime.recovery.known_calls import ERROR as ERROR
+from airflow_flowopt.runtime.recovery.known_calls import TRACE as TRACE
+from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 
-ERROR, TRACE = '"#error"', '"#trace"'
 BATCH_ROWS = 8192
 
 
@@ -71,7 +73,9 @@ class Calls:
         cores: int,
         ledger: Callable[[Function], Ledger | None],
         nodes: Iterable[Node],
+        kept: KnownCalls | None = None,
     ) -> None:
+        self._kept = kept
         self._program, self._session, self._host = program, session, host
         self._cores, self._ledger = cores, ledger
         self._uses = Counter(node.function.key for node in nodes if node.function)
@@ -102,7 +106,7 @@ class Calls:
         # Also as written, since it changes no plan. An external function's author has asked for it.
         shares = node.traits.external or SHARE_CALLS not in self._program.shape.disabled_rules
         if node.shares_calls and shares and source.rows and self._repeats(node, arguments, source):
-            keys = _keys(arguments, types)
+            keys = keys_of(arguments, types)
             results = self._once_each(node, source, arguments, types, keys)
             on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
             beside = f"JOIN ({results.sql}) ON {on or 'true'}"
@@ -116,7 +120,9 @@ class Calls:
             beside = f"POSITIONAL JOIN ({results.sql})"
         written = (
             f"{value} AS {identifier(slot)}"
-            for value, slot in zip(_values(node, results), slots(node.writes), strict=True)
+            for value, slot in zip(
+                written_values(node, results.columns), slots(node.writes), strict=True
+            )
         )
         gives = ", ".join(("source.*", *written, ERROR, TRACE))
         sql = f"SELECT {gives} FROM ({source.sql}) AS source {beside}"
@@ -175,11 +181,21 @@ class Calls:
         return self._known[signature]
 
     def _results(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> Results:
-        return self._program.interceptor.rows(
-            node, arguments, self._session, lambda: self._called(node, arguments, types, rows)
-        )
+        def real() -> Results:
+            call = partial(self._called, node, types)
+            if self._kept is None:
+                return call(arguments, rows, None)
+            results, spared, seconds = self._kept.results(node, arguments, types, rows, call)
+            # At their first price, or a new order would bring it rows that it has never seen.
+            if not node.traits.external:
+                self._effort += Effort(inputs=spared, busy=seconds)
+            return results
 
-    def _called(self, node: Node, arguments: str, types: Sequence[str], rows: int) -> Results:
+        return self._program.interceptor.rows(node, arguments, self._session, real)
+
+    def _called(
+        self, node: Node, types: Sequence[str], arguments: str, rows: int, journal: Journal | None
+    ) -> Results:
         started = time.perf_counter()
         # pyarrow takes a moment to load, which flows without functions are spared.
         import pyarrow.parquet as pq
@@ -206,7 +222,9 @@ class Calls:
         with ExitStack() as stack:
             cursor = stack.enter_context(self._session.connection.cursor())
             batches = stack.enter_context(cursor.sql(arguments).to_arrow_reader(BATCH_ROWS))
-            results = caller.results(batches, types, rows, stop_at_error=node.error is None)
+            results = caller.results(
+                batches, types, rows, stop_at_error=node.error is None, keeper=journal
+            )
             for batch in stack.enter_context(closing(results)):
                 writer = writer or stack.enter_context(
                     pq.ParquetWriter(path, batch.schema, compression="none", use_dictionary=False)
@@ -225,23 +243,3 @@ class Calls:
         gives = ", ".join((*casts, f"error AS {ERROR}", f"trace AS {TRACE}"))
         sql = f"SELECT {gives} FROM read_parquet({exact_path(path)}, hive_partitioning = false)"
         return Results(sql, columns, failures, caller.calls)
-
-
-def _keys(arguments: Sequence[str], types: Sequence[str]) -> list[str]:
-    """Expressions that are equal only where the function could not tell the arguments apart."""
-    return [
-        f"CAST({argument} AS VARCHAR)" if has_loose_equality(kind) else argument
-        for argument, kind in zip(arguments, types, strict=True)
-    ]
-
-
-def _values(node: Node, results: Results) -> Sequence[str]:
-    assert node.function and isinstance(node.operation, Derive)
-    if not node.function.returns_record or node.operation.assignments[0].column is None:
-        return results.columns
-    names = (column.name for column in node.function.outputs)
-    packed = struct_of(dict(zip(names, results.columns, strict=True)))
-    # A function that returned None, or failed, gave no field a value.
-    return [
-        f"CASE WHEN {' OR '.join(f'{c} IS NOT NULL' for c in results.columns)} THEN {packed} END"
-    ]

@@ -21,6 +21,7 @@ from airflow_flowopt.engines.duckdb.translation import Translation, named, proje
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, Skipped, StepError
 from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.optimizer.guards import depends_on
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls, Effort
 from airflow_flowopt.runtime.execution.checks import run_check
@@ -268,21 +269,10 @@ class Evaluator:
         return [
             mark
             for mark, (failed, _) in self._marked.items()
-            if mark in present and mark not in node.read_slots and self._depends_on(node, failed)
+            if mark in present
+            and mark not in node.read_slots
+            and depends_on(self._graph, node, failed)
         ]
-
-    def _depends_on(self, node: Node, failed: Node) -> bool:
-        missing = set(failed.written_slots)
-        for other in self._graph:
-            if other.name in self._graph.ancestors[node.name] and other.read_slots & missing:
-                if other.name == node.name:
-                    return True
-                missing |= other.written_slots
-                # A join that the row went past gave it no columns either.
-                for name in other.inputs:
-                    if failed.name not in self._graph.ancestors[name]:
-                        missing |= self._graph.provides[name]
-        return False
 
     def _past_marked_rows(
         self, node: Node, inputs: Sequence[Relation], marks: list[str]
