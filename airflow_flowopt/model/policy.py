@@ -57,3 +57,13 @@ class Menu:
     """Options that give the same result. The first stands in the flow as written."""
 
     options: tuple[Option, ...]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What one of a task's operators was measured to take."""
+
+    step: str
+    option: str
+    seconds: float
+    reliability: float = 1.0

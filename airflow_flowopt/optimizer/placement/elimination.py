@@ -121,7 +121,8 @@ def _best(
     unit: int, domains: Domains, tables: Sequence[_Table], picks: dict[int, int]
 ) -> tuple[float, int]:
     least, best = inf, domains[unit][0]
-    for picks[unit] in domains[unit]:
+    for pick in domains[unit]:
+        picks[unit] = pick
         if (seconds := sum(table.at(picks) for table in tables)) < least - _TIE:
-            least, best = seconds, picks[unit]
+            least, best = seconds, pick
     return least, best

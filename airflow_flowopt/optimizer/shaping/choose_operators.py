@@ -1,0 +1,56 @@
+"""Chooses among equivalent Airflow operators, which decides a DAG's tasks and so is shape."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from airflow_flowopt.costs.statistics import Knowledge, StepModel, Variant, variant_name
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.placement import Charge, Terms
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.model.policy import DUCKDB, Timing
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.placement import Placed, Unmet, placed
+from airflow_flowopt.optimizer.placement.options import key_of, menus_of, operation_with
+from airflow_flowopt.optimizer.placement.reasons import option_reasons
+from airflow_flowopt.optimizer.planning import prepared, rewritten
+
+# A shape must not depend on the machine that parses it.
+_CORES = 2
+
+
+def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
+    flow, menus = shape.flow, menus_of(shape.flow)
+    open_ = [s.name for s in flow.steps if isinstance(s.operation, Task) and s.operation.option]
+    if not (open_ := [name for name in open_ if key_of(flow.by_name[name].operation) in menus]):
+        return shape
+    catalog = Catalog()
+    catalog.knowledge = _knowledge(flow, timings)
+    if (found := _placed(shape, catalog)).unmet:
+        # What steps on rows take is only a guess until a run, which checks the policy again.
+        others = (step.name for step in flow.steps if not isinstance(step.operation, Task))
+        catalog.terms = Terms(spent=dict.fromkeys(others, Charge()))
+        if unmet := _placed(shape, catalog).unmet:
+            raise Unmet(unmet)
+    steps, decisions = dict(flow.by_name), list(shape.decisions)
+    for name in open_:
+        (node,) = found.stated.graph.work_of(name)
+        option = found.chosen[node.name].option
+        assert option
+        steps[name] = replace(steps[name], operation=operation_with(node.operation, option))
+        decisions += option_reasons(found, node)
+    chosen = replace(flow, steps=tuple(steps.values()))
+    return replace(shape, flow=chosen, decisions=tuple(decisions))
+
+
+def _placed(shape: Shape, catalog: Catalog) -> Placed:
+    written, context = prepared(shape, catalog, _CORES)
+    return placed(shape, rewritten(written, context)[1], context.model, catalog, operators=True)
+
+
+def _knowledge(flow: FlowSpec, timings: Sequence[Timing]) -> Knowledge:
+    variants: dict[str, list[Variant]] = {}
+    for each in (each for each in timings if each.step in flow.by_name):
+        variant = Variant(variant_name(DUCKDB, each.option), each.seconds, None, each.reliability)
+        variants.setdefault(flow.definitions[each.step], []).append(variant)
+    return Knowledge(models={key: StepModel(variants=tuple(v)) for key, v in variants.items()})

@@ -1,0 +1,175 @@
+"""Holds a run to its placement: what its stages have chosen, spent and ruled out.
+
+Each stage leaves a record in the run's folder. A retry takes its own up again, and every other
+stage plans with what is left of the budget and the deadline.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from airflow_flowopt.costs.model import option_of
+from airflow_flowopt.costs.statistics import Observation
+from airflow_flowopt.model.errors import StepError
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.placement import Charge, Site, Terms
+from airflow_flowopt.model.plan import Plan
+from airflow_flowopt.model.policy import DUCKDB
+from airflow_flowopt.optimizer.placement import PLACEMENT_RULES, Unmet, is_open
+from airflow_flowopt.optimizer.placement.options import key_of, menus_of
+from airflow_flowopt.optimizer.placement.sizing import MIB, held_by, local_size
+from airflow_flowopt.runtime.store import Store, folder_name
+from airflow_flowopt.runtime.workplace import Workplace
+
+# Below DuckDB's least memory limit, nothing spills.
+_SURELY_FITS = 64 * MIB
+_LEAST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Placing:
+    """Of one stage."""
+
+    spent: Mapping[str, Charge] = field(default_factory=dict)
+    sites: Mapping[str, Site] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+    engine_of: Mapping[str, str] = field(default_factory=dict)
+    key_of: Mapping[str, str] = field(default_factory=dict)
+    """Both by label, for the steps that could also run in another way."""
+    excluded_engines: tuple[str, ...] = ()
+    excluded_options: tuple[str, ...] = ()
+
+
+def recall(place: Workplace, stage: str) -> None:
+    """Before a stage is planned, give the optimizer what the run has settled."""
+    if not is_open(place.program.shape, place.catalog):
+        return
+    records = _records(place)
+    own = records.get(_name(stage), Placing())
+    others = [record for name, record in records.items() if name != _name(stage)]
+    place.catalog.terms = Terms(
+        {step: charge for record in others for step, charge in record.spent.items()},
+        own.sites,
+        own.options,
+        tuple(name for record in records.values() for name in record.excluded_engines),
+        tuple(key for record in records.values() for key in record.excluded_options),
+        has_begun=bool(records),
+    )
+
+
+@contextmanager
+def adopted(place: Workplace, planned: Plan, stage: str, steps: Collection[str]) -> Iterator[None]:
+    """Around a stage's run. A plan that does not meet the policy is refused before it starts."""
+    if planned.placement.unmet:
+        raise Unmet(planned.placement.unmet)
+    nodes = [node for node in planned.graph if node.step in steps]
+    if planned.placement.charges:
+        record = _placing(planned, nodes, place.catalog.terms)
+        _folder(place).write(_name(stage), record, place.session.scratch)
+    for decision in planned.decisions:
+        is_for_the_run = decision.rule in PLACEMENT_RULES and decision.change == "placed"
+        if is_for_the_run and decision.step == planned.shape.flow.id:
+            place.host.log(f"plan: the run {decision.reason}")
+    known = len(place.observations)
+    try:
+        with _sized(place, planned, nodes):
+            yield
+    except StepError as error:
+        failed = (node for node in nodes if node.label == error.step and option_of(node))
+        place.observations += (Observation(node.key, node.label, failed=True) for node in failed)
+        raise
+    finally:
+        place.observations[known:] = _attributed(place.observations[known:], planned, nodes)
+
+
+def exclude_failed(place: Workplace, label: str) -> str | None:
+    """Rule out the engine or option on which a step failed, and say which. Then plan again.
+
+    `None` means that there is no other way to run it.
+    """
+    menus, records = menus_of(place.program.shape.flow), _records(place)
+    gone = {key for record in records.values() for key in record.excluded_options}
+    for name, record in records.items():
+        key = record.key_of.get(label, "")
+        if engine := record.engine_of.get(label):
+            what = f"the engine {engine}"
+            record = replace(record, excluded_engines=(*record.excluded_engines, engine))
+        elif any(option.key not in {key, *gone} for option in menus.get(key, ())):
+            what = f"the option {next(option.name for option in menus[key] if option.key == key)}"
+            record = replace(record, excluded_options=(*record.excluded_options, key))
+        else:
+            continue
+        free = replace(record, sites={}, options={}, engine_of={}, key_of={})
+        _folder(place).write(name, free, place.session.scratch)
+        return f"{what} is not used again in this run"
+    return None
+
+
+def _placing(planned: Plan, nodes: Iterable[Node], terms: Terms) -> Placing:
+    spent: dict[str, Charge] = {}
+    sites, options, engines, keys = {}, {}, {}, {}
+    for node in nodes:
+        spent[node.step] = spent.get(node.step, Charge()) + planned.placement.charges[node.name]
+        site = planned.sites.get(node.name, Site())
+        sites[node.name] = Site(site.engine, site.conn_id, site.degree)
+        if site.engine != DUCKDB:
+            engines[node.label] = site.engine
+        if option := option_of(node):
+            options[node.name], keys[node.label] = option, key_of(node.operation) or ""
+    excluded = (tuple(sorted(set(x))) for x in (terms.excluded_engines, terms.excluded_options))
+    return Placing(spent, sites, options, engines, keys, *excluded)
+
+
+def _attributed(seen: list[Observation], planned: Plan, nodes: list[Node]) -> list[Observation]:
+    """Each with its option, and less the moves that an engine timed together with its work."""
+    if not planned.placement.charges:
+        return seen
+    options = {node.key: option_of(node) for node in nodes}
+    names, kept = {node.name for node in nodes}, {}
+    for site in {planned.sites[name] for name in names & planned.sites.keys()}:
+        moves = (m for m in planned.placement.moves if site.engine in (m.source, m.target))
+        moving = sum(move.seconds for move in moves if move.consumer in names) * site.degree
+        took = sum(each.seconds or 0.0 for each in seen if each.engine == site.engine)
+        kept[site.engine] = max(1 - moving / took, _LEAST_SHARE) if took else 1.0
+    return [
+        replace(
+            each,
+            option=options.get(each.key, ""),
+            seconds=each.seconds and each.seconds * kept.get(each.engine, 1.0),
+        )
+        for each in seen
+    ]
+
+
+@contextmanager
+def _sized(place: Workplace, planned: Plan, nodes: Iterable[Node]) -> Iterator[None]:
+    local = (node for node in nodes if node.name not in planned.sites)
+    held = held_by(local, planned.graph, planned.estimate.nodes)
+    size = None
+    if held > _SURELY_FITS and planned.shape.applies(PLACEMENT_RULES[0]):
+        size = local_size(held, place.cores, memory := place.session.memory_limit())
+    if size is None or not size.spills:
+        yield
+        return
+    place.host.log(
+        f"plan: DuckDB is to hold about {held / MIB:,.0f} MiB in {memory / MIB:,.0f} MiB, "
+        f"so it spills to disk, on {size.threads} of {place.cores} threads"
+    )
+    place.session.use_threads(size.threads)
+    yield
+    place.session.use_threads(place.cores)
+
+
+def _records(place: Workplace) -> dict[str, Placing]:
+    folder = _folder(place)
+    found = ((name, folder.read(name, Placing)) for name in folder.names() if name[0] != ".")
+    return {name: record for name, record in found if record}
+
+
+def _folder(place: Workplace) -> Store:
+    """Beside the counts of calls, which likewise start afresh when a task is cleared."""
+    return place.ledgers / "placement.d"
+
+
+def _name(stage: str) -> str:
+    return f"{folder_name(stage)}.json"
