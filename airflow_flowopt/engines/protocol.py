@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from airflow_flowopt.engines.duckdb.translation import Translation
-from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.graph import Columns, Graph, Node
 from airflow_flowopt.model.placement import Rates
+from airflow_flowopt.model.schema import Schema
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -26,6 +27,7 @@ GROUP = "airflow_flowopt.engines"
 
 Handle = TypeVar("Handle")
 """An engine's own description of rows that it has yet to compute. Columns go by their slots."""
+Given = TypeVar("Given", contravariant=True)
 
 Sharing = Literal["statement", "reads", "writes"]
 """Among the parts of one statement, among several queries, or among table writes too."""
@@ -108,7 +110,10 @@ class Surroundings(Protocol):
         """A folder in the store for this task alone, which is removed when the task has passed."""
 
     def shipped(self, node: Node, types: Mapping[str, str]) -> Any:
-        """The node's function, in a form that can be pickled and called on another machine."""
+        """The node's function, in a form that can be pickled and called on another machine.
+
+        `types` has those of the slots that it reads. Raises `Declined` if it must stay here.
+        """
 
 
 class Engine(Protocol[Handle]):
@@ -139,3 +144,11 @@ class Engine(Protocol[Handle]):
 
     def close(self) -> None:
         """Let go of what a stage held. The engine may be used again afterwards."""
+
+
+@runtime_checkable
+class WritesTables(Protocol[Given]):
+    """An engine in the database that a table is written to."""
+
+    def select(self, rows: Given, columns: Columns, *, ordered: bool) -> tuple[str, Schema]:
+        """The query that gives these slots under these names, and its columns."""

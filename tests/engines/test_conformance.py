@@ -44,7 +44,6 @@ def opened(name, request):
     elif name == "spark":
         from airflow_flowopt.engines.spark.dialect import SPARK
         from airflow_flowopt.engines.spark.engine import SparkEngine
-
         from tests.servers.spark import local_spark
 
         local_spark()

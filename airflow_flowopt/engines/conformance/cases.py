@@ -1,4 +1,4 @@
-"""SQL that uses each entry of an allowlist. An entry that is a plain function needs no line here."""
+"""SQL that uses each entry of an allowlist. One that is a plain function needs no line here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

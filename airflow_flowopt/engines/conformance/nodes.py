@@ -12,7 +12,8 @@ from airflow_flowopt.model import operations as op
 _LEFT = """
 SELECT k::INTEGER AS k, s, d::DOUBLE AS d, m::DECIMAL(19,2) AS m, b::BIGINT AS b FROM (VALUES
     (3, 'b', '0.5', '12345678901234567.89', 9007199254740993), (1, 'B', 'nan', '-0.01', 1),
-    (NULL, '', 'inf', NULL, NULL), (1, 'a"b', NULL, '1.5', -1), (3, NULL, '-1', '0', 9007199254740992),
+    (NULL, '', 'inf', NULL, NULL), (1, 'a"b', NULL, '1.5', -1),
+    (3, NULL, '-1', '0', 9007199254740992),
     (2, '007', 'nan', '2', 0), (1, 'B', '0.5', '2', 5), (NULL, e'a\\nb', '-inf', '2', 5)
 ) AS rows(k, s, d, m, b)"""
 _RIGHT = """

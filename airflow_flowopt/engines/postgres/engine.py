@@ -103,7 +103,6 @@ class PostgresEngine(SqlEngine):
         return Local(saved.sql, saved.rows, getsize(saved.path))
 
     def select(self, rows: Rows, columns: Columns, *, ordered: bool) -> tuple[str, Schema]:
-        """The query for a write to a table of the same database, and its columns."""
         rows, names = rows.only(slots(columns)), [name for name, _ in columns]
         schema = tuple(map(Column, names, (field.type for field in rows.fields)))
         return self._statement(rows, names, ordered), schema

@@ -17,6 +17,7 @@ from airflow_flowopt.model.sql import facts
 _RELATIONAL = (
     op.Derive | op.Filter | op.Select | op.Drop | op.Rename | op.Join | op.Aggregate | op.Union
     | op.Distinct | op.Sort | op.Limit | op.Check | op.Query | op.Relabel | op.Raise | op.Handoff
+    | op.SkipIfEmpty
 )  # fmt: skip
 _LONGEST_LOGGED = 20_000
 

@@ -35,6 +35,7 @@ def count_rows(
         for nodes, seconds in report.queries
         for place, node in enumerate(nodes, 1)
         if report.rows_of(graph, node.name) is None and not node.traits.keeps_count
+        if node.name in relations
     }
     needs = []
     for node in graph if any(other.is_costly for other in graph) else ():

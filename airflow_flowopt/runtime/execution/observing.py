@@ -9,6 +9,7 @@ from airflow_flowopt.costs.model import dropping_before, proportional_to
 from airflow_flowopt.costs.statistics import Observation
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node, column_of
+from airflow_flowopt.model.placement import DUCKDB
 from airflow_flowopt.model.plan import NodeEstimate
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.runtime.execution.calls import Effort
@@ -42,18 +43,21 @@ class Observer:
         rows_in = report.rows_of(graph, node.inputs[0]) if node.inputs else rows_out
         elapsed, startup = self._shares.get(node.name, (0.0, 0.0))
         elapsed += report.seconds.get(node.name, 0.0)
+        site = report.sites.get(node.name)
         if effort := report.efforts.get(node.name):
             startup, seconds = self._of_calls(node, effort, elapsed, rows_in or 0)
         else:
             if rows_in is None:  # Predictions will go by the same estimate.
                 rows_in = round(self._estimates[node.name].rows_in)
-            seconds = (elapsed - startup) * (1 if node.function else self._cores)
+            sharing = max(site.degree, 1) if site else 1 if node.function else self._cores
+            seconds = (elapsed - startup) * sharing
             takes_no_rows = not node.inputs and not node.traits.sets_order
             if takes_no_rows or not rows_in or (rows_in < _MANY_ROWS and elapsed < _NOISE_SECONDS):
                 startup, seconds = elapsed, None
         return Observation(
             node.key,
             node.label,
+            site.engine if site else DUCKDB,
             before=dropping_before(graph, node),
             rows_in=rows_in,
             rows_out=rows_out,
@@ -82,13 +86,19 @@ class Observer:
         return startup, effort.busy + max(lost, 0.0)
 
     def _selectivity(self, node: Node, rows_out: int | None) -> float | None:
-        rows = [self._report.rows_of(self._graph, name) for name in node.inputs]
+        rows = [self._rows_given_by(name) for name in node.inputs]
         if node.traits.keeps_count or node.prefiltered != 1 or rows_out is None:
             return None
         if not rows or not all(rows[side] for side in node.traits.row_wise or range(len(rows))):
             return None
         sizes = [self._largest_source(name) for name in node.inputs]
         return rows_out / proportional_to(node, [count or 0 for count in rows], sizes)
+
+    def _rows_given_by(self, name: str) -> float | None:
+        """A table that is filtered in its database is not counted, but its size is known."""
+        rows = self._report.rows_of(self._graph, name)
+        first = self._report.first_with_same_rows(self._graph, name)
+        return first.counted if rows is None and first.name in self._report.sites else rows
 
     def _largest_source(self, name: str) -> float:
         sources = (self._graph[above] for above in self._graph.ancestors[name])

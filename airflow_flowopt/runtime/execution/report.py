@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.placement import Site
 from airflow_flowopt.runtime.execution.calls import Effort
 
 Flow = tuple[int | None, int | None]
@@ -23,6 +24,8 @@ class Report:
     queries: list[tuple[tuple[Node, ...], float]] = field(default_factory=list)
     """The nodes of each merged query, and the time that they share."""
     efforts: dict[str, Effort] = field(default_factory=dict)
+    sites: dict[str, Site] = field(default_factory=dict)
+    """Of the nodes that did run on another engine."""
     notes: dict[str, str] = field(default_factory=dict)
     in_parts: dict[str, Flow] = field(default_factory=dict)
     """By label: the rows of steps that ran on parts of their input, perhaps in several orders."""
@@ -58,9 +61,11 @@ class Report:
         }
         for label, own in _by_label(nodes).items():
             timed = [self.seconds[node.name] for node in own if node.name in self.seconds]
-            if label in query_of and not any(node.function for node in own):
+            engines = sorted({self.sites[n.name].engine for n in own if n.name in self.sites})
+            where = "".join(f", on {engine}" for engine in engines)
+            if label in query_of and (engines or not any(node.function for node in own)):
                 seconds = self.queries[query_of[label] - 1][1] + sum(timed)
-                time = f"{seconds:.2f} s (query {query_of[label]})"
+                time = f"{seconds:.2f} s (query {query_of[label]}{where})"
             elif timed:
                 time = f"{sum(timed):.2f} s"
             else:
