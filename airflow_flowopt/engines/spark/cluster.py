@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote
 
 from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.placement import Site
 
 CONN_TYPES = ("spark", "spark_connect", "sc")
 Mode = Literal["local", "standalone", "connect"]
@@ -16,6 +18,7 @@ _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(?::(\d+))?")
 _LOCAL = re.compile(r"local(?:\[(\*|[1-9]\d*)\])?")
 _SIZE = re.compile(r"(\d+)\s*([kmgt])i?b?", re.IGNORECASE)
 _LEAST_MEMORY = 512 * 2**20
+_USUAL_MEMORY = 2**30
 # What the connections of Airflow's Spark provider hold, of which nothing applies here.
 _PROVIDERS_EXTRAS = (
     *("queue", "deploy-mode", "spark-binary", "namespace", "principal", "keytab"),
@@ -23,7 +26,7 @@ _PROVIDERS_EXTRAS = (
 )
 _EXTRAS = (
     *("executors", "executor_cores", "executor_memory", "dollars_an_hour"),
-    *("folder", "python", "wait", "use_ssl", "conf"),
+    *("folder", "shared", "python", "wait", "use_ssl", "conf"),
 )
 
 
@@ -42,6 +45,8 @@ class Cluster:
     """For each executor."""
     folder: str = ""
     """Where the task and the executors exchange files, if not in the store."""
+    shared: tuple[str, ...] = ()
+    """Folders in which the executors see the same files as the task."""
     python: str = ""
     """The executors' interpreter."""
     wait: float = 120.0
@@ -61,6 +66,21 @@ class Cluster:
     def secret_url(self) -> str:
         given = (f";{name}={quote(value, safe='')}" for name, value in self.credentials.items())
         return f"{self.url}/{''.join(given)}"
+
+    def sees(self, path: str) -> bool:
+        """Another machine may well have another file of that name, so trying would not tell."""
+        return self.mode == "local" or any(map(Path(path).is_relative_to, self.shared))
+
+    def mebibytes(self, site: Site) -> int:
+        """For each executor: what the plan asks, within what Spark needs and the cluster allows."""
+        size = max(site.memory or self.executor_memory or _USUAL_MEMORY, _LEAST_MEMORY)
+        return min(size, self.executor_memory or size) // 2**20
+
+    def sized(self, site: Site) -> str:
+        if self.mode == "connect":
+            return str(self)
+        units = "thread(s)" if self.mode == "local" else "executor(s)"
+        return f"{self}, {site.degree} {units} of {self.mebibytes(site):,} MiB"
 
     def __str__(self) -> str:
         return "local Spark" if self.mode == "local" else f"Spark at {self.url}"
@@ -95,6 +115,10 @@ def _cluster(connection: Any) -> Cluster:
             addresses.append((found[1], int(found[2] or connection.port or _DEFAULT_PORTS[mode])))
     if not isinstance(conf := extras.get("conf", {}), dict):
         raise ValueError("must have as its extra 'conf' a mapping of Spark's settings.")
+    shared, folder = extras.get("shared", []), str(extras.get("folder", ""))
+    shared = shared if isinstance(shared, list) else [shared]
+    if not all(str(path).startswith("/") for path in (*shared, folder or "/")):
+        raise ValueError("must have absolute paths as its extras 'folder' and 'shared'.")
     credentials = {
         "user_id": connection.login,
         "token": connection.password,
@@ -108,7 +132,8 @@ def _cluster(connection: Any) -> Cluster:
         executor_cores=int(_number(extras, "executor_cores", 1, whole=True)),
         executor_memory=_bytes(extras.get("executor_memory")),
         dollars_an_hour=_number(extras, "dollars_an_hour", 0.0),
-        folder=str(extras.get("folder", "")),
+        folder=folder,
+        shared=tuple(shared),
         python=str(extras.get("python", "")),
         wait=_number(extras, "wait", Cluster.wait, whole=True),
         conf={name: _setting(value) for name, value in conf.items()},

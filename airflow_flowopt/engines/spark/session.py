@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from airflow_flowopt.engines.spark.cluster import Cluster
+from airflow_flowopt.engines.spark.failures import cause_of
 from airflow_flowopt.engines.spark.installation import lacking
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.placement import Site
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
-_DEFAULT_MEMORY = 2**30
-_LEAST_MEMORY = 512 * 2**20
+_DRIVER_MEBIBYTES = 1024
 
 # What the translated SQL and the exchanged files rely on. A connection cannot change these.
 MEANING = {
@@ -105,18 +105,8 @@ def driver_settings(cluster: Cluster, site: Site, own_address: str) -> dict[str,
         "spark.dynamicAllocation.enabled": "false",
         "spark.executor.cores": str(cluster.executor_cores),
         "spark.cores.max": str(degree * cluster.executor_cores),
-        "spark.executor.memory": _mebibytes(site.memory, cluster.executor_memory),
+        "spark.executor.memory": f"{cluster.mebibytes(site)}m",
     }
-
-
-def cause_of(error: BaseException) -> str:
-    """The innermost message of a failure, without the traces of Java and Python."""
-    with suppress(Exception):
-        java = error.java_exception  # type: ignore[attr-defined]
-        while java.getCause() is not None:
-            java = java.getCause()
-        error = RuntimeError(java.getMessage() or java.toString())
-    return str(error).strip().split("\n")[0] or type(error).__name__
 
 
 @contextmanager
@@ -146,10 +136,8 @@ def _driven(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSession]:
     is_local = cluster.mode == "local"
     settings = driver_settings(cluster, site, _LOOPBACK if is_local else _own_address(cluster))
     # In local mode the driver is the executor.
-    heap = site.memory * max(site.degree, 1) if is_local else 0
-    gateway = SparkContext._gateway or _java(
-        settings.get("spark.driver.memory") or _mebibytes(heap)
-    )
+    heap = max(cluster.mebibytes(site) * site.degree if is_local else 0, _DRIVER_MEBIBYTES)
+    gateway = SparkContext._gateway or _java(settings.get("spark.driver.memory") or f"{heap}m")
     SparkContext._ensure_initialized(gateway=gateway)
     conf = SparkConf().setAll(list(settings.items()))
     with _signals_kept():
@@ -197,11 +185,6 @@ def _own_address(cluster: Cluster) -> str:
         except OSError as error:
             causes.append(error.strerror or str(error))
     raise FlowError(f"Cannot reach {cluster} (connection '{cluster.conn_id}'): {causes[0]}.")
-
-
-def _mebibytes(wanted: int, most: int = 0) -> str:
-    size = max(wanted or most or _DEFAULT_MEMORY, _LEAST_MEMORY)
-    return f"{min(size, most or size) // 2**20}m"
 
 
 @contextmanager

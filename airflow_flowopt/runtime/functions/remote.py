@@ -3,14 +3,17 @@
 import builtins
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import pyarrow as pa
 
-from airflow_flowopt.model.function import Function
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.graph import Node, slots
+from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.runtime.functions.binding import prepare
 from airflow_flowopt.runtime.functions.chunks import Chunks
 from airflow_flowopt.runtime.functions.failures import Aborted, Failure
@@ -22,6 +25,7 @@ from airflow_flowopt.runtime.functions.workers.pickling import pickled
 from airflow_flowopt.runtime.functions.workers.sent_modules import SentModules, Source, sources_of
 from airflow_flowopt.runtime.functions.workers.serving import NEEDS_AIRFLOW, Job, Unavailable
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.program import Program
 
 _CHUNK_ROWS = 8192
 # They tell of the machine and not of the row, so neither a guard nor `on_error` may absorb them.
@@ -32,6 +36,8 @@ _OF_THE_MACHINE = (ImportError, OSError, MemoryError, NameError)
 class ShippedFunction:
     job: bytes
     sources: tuple[Source, ...]
+    shares_calls: bool
+    """Whether equal inputs may share a call."""
 
     @contextmanager
     def opened(self) -> Iterator[Callable[[pa.RecordBatch], pa.RecordBatch]]:
@@ -44,7 +50,7 @@ class ShippedFunction:
                 yield partial(_results, job, form, invoker)
 
 
-def why_it_stays(implementation: Implementation) -> str | None:
+def _why_it_stays(implementation: Implementation) -> str | None:
     """What keeps a pure function in the task, beyond what its `Function` shows."""
     if implementation.python:
         return "it runs in an interpreter of its own"
@@ -56,21 +62,23 @@ def why_it_stays(implementation: Implementation) -> str | None:
     return None
 
 
-def shipped(
-    function: Function, implementation: Implementation, host: Host, types: Sequence[str]
-) -> ShippedFunction:
-    """Raises `Aborted` if the function cannot leave this task."""
-    if reason := why_it_stays(implementation):
-        raise Aborted(reason)
-    prepared = prepare(function, implementation, host)
+def shipped(node: Node, program: Program, host: Host, types: Mapping[str, str]) -> ShippedFunction:
+    """Raises `Declined` if the function cannot leave this task. `types` are those of slots."""
+    assert node.function
+    implementation = program.implementations[node.function.key]
+    if reason := _why_it_stays(implementation):
+        raise Declined(reason)
+    try:
+        prepared = prepare(node.function, implementation, host)
+        job = Job(prepared, [types[slot] for slot in slots(node.reads[0])], stop_at_error=False)
+        packed = pickled(job, same_machine=False)
+    except (FlowError, Unavailable) as error:
+        raise Declined(host.redact(str(error))) from None
     for name, binding in implementation.bindings.items():
         if isinstance(binding, Template) and host.redact(t := str(prepared.values[name])) != t:
-            raise Aborted(f"its parameter '{name}' is a secret, which stays in the task")
-    try:
-        packed = pickled(Job(prepared, tuple(types), stop_at_error=False), same_machine=False)
-    except Unavailable as error:
-        raise Aborted(str(error)) from None
-    return ShippedFunction(packed.data, sources_of(packed.imports))
+            raise Declined(f"its parameter '{name}' is a secret, which stays in the task")
+    shares = SHARE_CALLS not in program.shape.disabled_rules
+    return ShippedFunction(packed.data, sources_of(packed.imports), shares)
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,125 @@
+"""The form in which Spark holds each of DuckDB's types, and from which DuckDB restores it exactly.
+
+A type that Spark lacks travels as its text, on which Spark computes nothing.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+
+from airflow_flowopt.engines.duckdb.parquet import parts, struct_of
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.engines.sql.dialect import family
+
+_OWN = {
+    **{name: name for name in ("BOOLEAN", "TINYINT", "SMALLINT", "BIGINT", "FLOAT", "DOUBLE")},
+    "INTEGER": "INT",
+    "VARCHAR": "STRING",
+    "BLOB": "BINARY",
+    "DATE": "DATE",
+    "TIMESTAMP": "TIMESTAMP_NTZ",
+    "TIMESTAMP WITH TIME ZONE": "TIMESTAMP_LTZ",
+}
+# A larger HUGEINT fails its cast, and the step goes back to DuckDB.
+_WIDEST = "DECIMAL(38,0)"
+_AS_TEXT = {
+    *("utinyint", "usmallint", "uinteger", "ubigint", "uhugeint", "bignum", "bit", "uuid", "enum"),
+    *("time", "time_ns", "time with time zone", "timestamp_s", "timestamp_ms", "timestamp_ns"),
+    *("interval", "varchar", "null", '"null"'),
+}
+
+
+@dataclass(frozen=True)
+class Carrier:
+    spark: str
+    """Spark's type."""
+    stored: Callable[[str], str]
+    """From a DuckDB expression of the real type, one of the carrier's."""
+    unpacked: Callable[[str], str]
+    """As much of the way back as a cast cannot go."""
+
+
+def own_type(type_name: str) -> str | None:
+    """Spark's type, if Spark can compute on it."""
+    if family(type_name) == "decimal":
+        return type_name
+    return _WIDEST if type_name == "HUGEINT" else _OWN.get(type_name)
+
+
+def spark_type(type_name: str) -> str:
+    return _carrier(type_name).spark
+
+
+def stored(value: str, type_name: str) -> str:
+    return _carrier(type_name).stored(f"CAST({value} AS {type_name})")
+
+
+def restored(value: str, type_name: str) -> str:
+    return f"CAST({_carrier(type_name).unpacked(value)} AS {type_name})"
+
+
+def element_of(type_name: str) -> str | None:
+    """The type of a list's elements."""
+    kind = _parsed(type_name)
+    return str(parts(kind)[0][1]) if kind.id in ("list", "array") else None
+
+
+@cache
+def _carrier(type_name: str) -> Carrier:
+    if type_name == "HUGEINT":
+        return Carrier(_WIDEST, lambda value: f"CAST({value} AS {_WIDEST})", str)
+    if own := own_type(type_name):
+        return Carrier(own, str, str)
+    kind = _parsed(type_name)
+    if kind.id in _AS_TEXT:
+        return Carrier("STRING", lambda value: f"CAST({value} AS VARCHAR)", str)
+    if element := element_of(type_name):
+        return _list(_carrier(element))
+    if kind.id == "map":
+        entries = _list(_struct(parts(kind)))
+        return Carrier(
+            entries.spark,
+            lambda value: entries.stored(f"map_entries({value})"),
+            lambda value: f"map_from_entries({entries.unpacked(value)})",
+        )
+    if kind.id == "struct" and parts(kind) and all(name for name, _ in parts(kind)):
+        return _struct(parts(kind))
+    raise Declined(f"Spark cannot carry {type_name} values exactly")
+
+
+def _list(element: Carrier) -> Carrier:
+    def each(convert: Callable[[str], str]) -> Callable[[str], str]:
+        return lambda value: f"list_transform({value}, lambda item: {convert('item')})"
+
+    return Carrier(f"ARRAY<{element.spark}>", each(element.stored), each(element.unpacked))
+
+
+def _struct(members: list[tuple[str, DuckDBPyType]]) -> Carrier:
+    """Fields go by position, since Spark and Parquet do not take every name."""
+    carriers = [_carrier(str(kind)) for _, kind in members]
+    names, numbered = [name for name, _ in members], [f"f{n}" for n in range(len(members))]
+
+    def each(fields: list[str], converts: list[Callable[[str], str]]) -> Callable[[str], str]:
+        def converted(value: str) -> str:
+            values = (to(f"struct_extract_at({value}, {n})") for n, to in enumerate(converts, 1))
+            packed = struct_of(dict(zip(fields, values, strict=True)))
+            return f"CASE WHEN {value} IS NOT NULL THEN {packed} END"
+
+        return converted
+
+    fields = (f"{name}: {carrier.spark}" for name, carrier in zip(numbered, carriers, strict=True))
+    return Carrier(
+        f"STRUCT<{', '.join(fields)}>",
+        each(numbered, [carrier.stored for carrier in carriers]),
+        each(names, [carrier.unpacked for carrier in carriers]),
+    )
+
+
+def _parsed(type_name: str) -> DuckDBPyType:
+    try:
+        return duckdb.sqltype(type_name)
+    except duckdb.Error:
+        raise Declined(f"Spark cannot carry {type_name or 'untyped'} values exactly") from None

@@ -1,0 +1,198 @@
+"""Spark under the engine protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+from upath import UPath
+
+from airflow_flowopt.engines.duckdb.quoting import identifier
+from airflow_flowopt.engines.protocol import Declined, Local, Sharing, Surroundings, Work
+from airflow_flowopt.engines.spark import carriers
+from airflow_flowopt.engines.spark.calls import Calls
+from airflow_flowopt.engines.spark.cluster import Cluster, cluster_of
+from airflow_flowopt.engines.spark.dialect import SPARK
+from airflow_flowopt.engines.spark.exchange import Exchange
+from airflow_flowopt.engines.spark.frames import Frames, schema_text
+from airflow_flowopt.engines.spark.installation import lacking
+from airflow_flowopt.engines.spark.jobs import POSITION, Jobs
+from airflow_flowopt.engines.spark.marks import Marks
+from airflow_flowopt.engines.spark.rates import rates_of
+from airflow_flowopt.engines.spark.session import spark_session
+from airflow_flowopt.engines.spark.sources import require_plain
+from airflow_flowopt.engines.sql.engine import SqlEngine
+from airflow_flowopt.engines.sql.rows import Field, Key, Rows
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.graph import column_of
+from airflow_flowopt.model.placement import Rates, Site
+from airflow_flowopt.model.schema import Column, Schema
+
+_PARTITIONS_A_CORE = 2
+
+
+def obstacle(site: Site, around: Surroundings) -> str | None:
+    """Why this machine cannot use Spark at all."""
+    return lacking(_cluster(site, around))
+
+
+class SparkEngine(SqlEngine):
+    def __init__(self, site: Site, around: Surroundings) -> None:
+        super().__init__(site, around, SPARK)
+        self._open = ExitStack()
+        self._frames: Frames | None = None
+        self._marks = Marks()
+        self._calls = Calls(around, self._marks)
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        cluster = _cluster(self.site, self.around)
+        return replace(cluster, executors=cluster.executors or self._threads())
+
+    @property
+    def rates(self) -> Rates:
+        return rates_of(self.cluster)
+
+    def refusal(self, work: Work) -> str | None:
+        node = work.node
+        try:
+            for slot in sorted({*work.keep, *node.read_slots}):
+                _require_carrier(work, slot)
+            if isinstance(node.operation, op.Read):
+                self._source(work)
+            elif isinstance(node.operation, op.Explode):
+                _element(work)
+            elif node.function and isinstance(node.operation, op.Derive):
+                self._calls.shipped(work)
+            else:
+                return super().refusal(work)
+        except Declined as reason:
+            return str(reason)
+        return None
+
+    def load(self, rows: Local, *, ordered: bool) -> Rows:
+        schema = self.around.session.describe(rows.sql)
+        columns = (
+            f"{carriers.stored(identifier(column.name), column.type)} AS c{number}"
+            for number, column in enumerate(schema)
+        )
+        query = f"SELECT {', '.join(columns)} FROM ({rows.sql})"
+        with self._running() as frames:
+            return frames.loaded(query, [Field("", c.type, c.name) for c in schema], ordered)
+
+    def apply(self, work: Work, inputs: Sequence[Rows]) -> Rows:
+        if isinstance(work.node.operation, op.Read):
+            return self._read(work)
+        if not self._marks.concern(work, inputs):
+            return self._applied(work, inputs)
+        with self._running() as frames:
+            return self._marks.applied(work, inputs, frames, self._applied)
+
+    def share(self, rows: Rows, among: Sharing) -> Rows:
+        with self._running() as frames:
+            return frames.kept(rows)
+
+    def count(self, rows: Rows) -> int:
+        with self._running() as frames:
+            return frames.count(rows)
+
+    def fetch(self, rows: Rows, *, ordered: bool) -> Local:
+        schema = tuple(Column(field.name, field.type) for field in rows.fields)
+        with self._running() as frames:
+            self._marks.require_none(rows, frames)
+            place, counts = frames.jobs.write(frames.query(rows, ordered=ordered))
+            return frames.jobs.exchange.take(place, schema, counts["rows"])
+
+    def close(self) -> None:
+        self._frames = None
+        self._marks.clear()
+        self._open.close()
+
+    def _applied(self, work: Work, inputs: Sequence[Rows]) -> Rows:
+        if isinstance(work.node.operation, op.Explode):
+            return self._exploded(work, inputs[0])
+        if not work.node.function:
+            return super().apply(work, inputs)
+        with self._running() as frames:
+            return self._calls.applied(work, inputs[0], frames)
+
+    def _source(self, work: Work) -> tuple[list[UPath], Schema]:
+        node, source = work.node, self.around.source(work.node)
+        assert isinstance(node.operation, op.Read)
+        if source is None:
+            raise Declined("its files are not known before it runs")
+        wanted = tuple(Column(n, work.graph.types[s]) for n, s in node.writes if s in work.keep)
+        require_plain(source.files, node.operation.options, wanted, self.cluster)
+        return source.files, wanted
+
+    def _read(self, work: Work) -> Rows:
+        files, wanted = self._source(work)
+        slot_of = dict(work.node.writes)
+        with self._running() as frames:
+            self.around.log(f"spark: reads {len(files):,} Parquet file(s) for {work.node.label}")
+            rows = frames.jobs.read(files, schema_text(wanted), numbered=work.order_matters)
+            columns = [(slot_of[column.name], column.name, column.type) for column in wanted]
+            position = f"#{POSITION}" if work.order_matters else None
+            return self.composer.table(frames.jobs.view(rows), columns, position).only(work.keep)
+
+    def _exploded(self, work: Work, given: Rows) -> Rows:
+        rows, alias = self.composer.nested(given.only(work.taken(0))), self.composer.alias()
+        (items,) = rows.only(work.node.read_slots).fields
+        item = Field(f"{alias}.item", _element(work), work.node.writes[0][1])
+        order = (*rows.order, Key(Field(f"{alias}.place", "INTEGER"))) if rows.order else ()
+        source = f"{rows.source} LATERAL VIEW posexplode({items.sql}) {alias} AS place, item"
+        rows = replace(rows, source=source, fields=(*rows.fields, item), order=order)
+        return self.composer.nested(rows.only(work.keep))
+
+    @contextmanager
+    def _running(self) -> Iterator[Frames]:
+        self._frames = self._frames or Frames(self._started(), self.composer, self.log)
+        with self._frames.jobs.judged():
+            yield self._frames
+
+    def _started(self) -> Jobs:
+        cluster, session = self.cluster, self.around.session
+        site = replace(self.site, degree=self.site.degree or cluster.executors)
+        partitions = site.partitions or site.degree * cluster.executor_cores * _PARTITIONS_A_CORE
+        with ExitStack() as stack:
+            spark = stack.enter_context(spark_session(cluster, site, "flowopt"))
+            jobs = Jobs(spark, cluster, Exchange(cluster, self._folder(), session), partitions)
+            stack.callback(jobs.close)
+            self.around.log(f"spark: {cluster.sized(site)}, {partitions} partitions")
+            if cluster.mode != "local":
+                jobs.require_executors()
+            self._open.push(stack.pop_all())
+        return jobs
+
+    def _folder(self) -> UPath:
+        if self.cluster.folder:
+            return UPath(self.cluster.folder)
+        is_local = self.cluster.mode == "local"
+        return UPath(self.around.session.scratch) if is_local else self.around.folder()
+
+    def _threads(self) -> int:
+        """Local Spark has the cores that the task gives DuckDB."""
+        return int(self.around.session.rows("SELECT current_setting('threads')")[0][0])
+
+
+def _cluster(site: Site, around: Surroundings) -> Cluster:
+    return cluster_of(around.connection(site.conn_id)) if site.conn_id else Cluster()
+
+
+def _require_carrier(work: Work, slot: str) -> None:
+    if not slot.startswith("#error@"):
+        if not (kind := work.graph.types.get(slot)):
+            raise Declined(f"the type of '{column_of(slot)}' is not known before it runs")
+        try:
+            carriers.spark_type(kind)
+        except Declined as reason:
+            raise Declined(f"'{column_of(slot)}': {reason}") from None
+
+
+def _element(work: Work) -> str:
+    (slot,) = work.node.read_slots
+    if (element := carriers.element_of(work.graph.types[slot])) is None:
+        raise Declined(f"'{column_of(slot)}' is not a list")
+    return element
