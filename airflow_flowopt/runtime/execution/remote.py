@@ -67,7 +67,7 @@ class Remote:
             place.catalog.engines.around.store = place.folder
 
     def before(self, node: Node) -> None:
-        """Nothing that has an effect or a price starts before the checks ahead of it have passed."""
+        """Nothing with an effect or a price starts before the checks ahead of it have passed."""
         is_held_back = isinstance(node.operation, op.Write | op.WriteTable)
         is_check_there = isinstance(node.operation, op.Check) and node.name in self.planned
         if (

@@ -88,7 +88,7 @@ class Statement:
         return rows
 
     def suspects(self) -> list[Node]:
-        """What DuckDB takes over after a failure. Filters on a source stay for as long as they can."""
+        """What DuckDB takes over after a failure. Filters on a source are the last to go."""
         early = {node.name for node in self.nodes if node not in self.fresh or not node.inputs}
         sources = set(early)
         for node in self.fresh:
