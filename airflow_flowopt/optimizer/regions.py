@@ -3,7 +3,7 @@
 All of a region's errors are raised at its end, so every order that precedence allows is safe.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_flowopt.model.graph import Graph, Node
@@ -57,9 +57,11 @@ class Region:
                 yield region, region.chain[droppers[0]].node
 
 
-def spans(graph: Graph, may_restart: Callable[[Node], bool]) -> Iterator[Chain]:
-    """The stretches of a plan in which two pure functions or more compete for rows."""
-    taken: set[str] = set()
+def spans(
+    graph: Graph, may_restart: Callable[[Node], bool], elsewhere: Iterable[str] = ()
+) -> Iterator[Chain]:
+    """The stretches of a plan in which two pure functions or more compete for rows on DuckDB."""
+    taken = set(elsewhere)
     for node in graph:
         if node.function and node.name not in taken and node.inputs:
             links, link = [], Link(node)

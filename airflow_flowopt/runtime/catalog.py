@@ -25,6 +25,7 @@ from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.sql import possible_paths
 from airflow_flowopt.model.templates import fill
 from airflow_flowopt.optimizer.lowering import Catalog, Table
+from airflow_flowopt.runtime.engines import Engines
 from airflow_flowopt.runtime.files import fetch, find, stamp
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import HandedTable
@@ -64,6 +65,8 @@ class DataCatalog(Catalog):
         # How often inputs repeat matters only where functions compete for a place.
         competing = pure if len(functions) > 1 and program.shape.optimized else []
         self._arguments = {a.column.lower() for function in competing for a in function.arguments}
+        self.engines = Engines(program, session, host, self)
+        self.offers = self.engines.offers()
 
     def fill(self, sql: str) -> str:
         return fill(sql, lambda text: literal(self.text(text)), lambda t: literal(self.value(t)))

@@ -28,6 +28,9 @@ class Results:
 class Interceptor:
     """Changes nothing. In each method, `real` does what a run does."""
 
+    uses_engines = True
+    """Whether steps may leave DuckDB."""
+
     def opened(self, session: Session) -> None:
         """A task's database is about to be used."""
 

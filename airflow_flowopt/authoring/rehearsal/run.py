@@ -26,6 +26,8 @@ Progress = Callable[[str, int, int | None], None]
 
 
 class Rehearsal(Interceptor):
+    uses_engines = False
+
     def __init__(
         self,
         script: Script,

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -32,11 +33,17 @@ from airflow_flowopt.runtime.execution.report import Report
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Program
 
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.execution.remote import Remote
+
 # DuckDB limits how deep a query may nest.
 _MOST_MERGED = 60
 
 
 class Evaluator:
+    remote: "Remote"
+    """Has the nodes that other engines run."""
+
     def __init__(
         self,
         program: Program,
@@ -122,6 +129,9 @@ class Evaluator:
         else:
             self.report.spent(name, time.perf_counter() - started)
         return result
+
+    def has_marked_rows(self, name: str) -> bool:
+        return not self._graph.live[name].isdisjoint(self._marked)
 
     def keep(self, node: Node) -> list[str]:
         carried = [self._carried[node.name]] if node.name in self._carried else []

@@ -26,6 +26,7 @@ from airflow_flowopt.runtime.execution.counting import count_rows
 from airflow_flowopt.runtime.execution.evaluation import Evaluator
 from airflow_flowopt.runtime.execution.observing import Observer
 from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.execution.remote import Remote
 from airflow_flowopt.runtime.files import StagedFile, stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
@@ -47,7 +48,9 @@ class Stage:
         )
         reads = (node.step for node in own if isinstance(node.operation, op.Read))
         self._stamps = {read: place.stamp_of(read) for read in reads}
-        self._spans = {span[-1].node.name: span for span in spans(self._graph, self._may_restart)}
+        remote = self._evaluator.remote = Remote(place, plan.sites, self._graph, self._evaluator)
+        local_spans = spans(self._graph, self._may_restart, remote.planned)
+        self._spans = {span[-1].node.name: span for span in local_spans}
         self._adapted: set[str] = set()
         self.restored: set[str] = set()
         self.may_repeat = True
@@ -75,9 +78,11 @@ class Stage:
         started = time.perf_counter()
         with ExitStack() as cleanup:
             cleanup.callback(self._account, started)
+            cleanup.callback(evaluator.remote.close)
             for node in resuming.still_needed(graph, self._nodes, set(done)):
                 if node.step in skipped or node.name in waiting:
                     continue
+                evaluator.remote.before(node)
                 place.trace.at(node)
                 self.may_repeat &= not resuming.must_not_repeat(node)
                 try:
@@ -92,6 +97,7 @@ class Stage:
                     skipped = skip(request.step, f"as {request.reason}")
                 if resuming.must_not_repeat(node) and node.name not in done:
                     self._record(keys, durable)
+            evaluator.remote.finish()
             beliefs, elapsed = place.catalog.knowledge.models, time.perf_counter() - started
             count_rows(
                 graph, evaluator.report, evaluator.relations, place.session, beliefs, elapsed
@@ -122,8 +128,10 @@ class Stage:
             return
         if node.name in self._spans:
             self._run_span(self._spans[node.name])
-        else:
+        elif not evaluator.remote.defers(node):
             evaluator.run(node)
+        elif not durable:
+            return
         if isinstance(node.operation, op.Read):
             scanning = place.catalog.sources[node.step].seconds
             evaluator.report.spent(node.name, scanning)

@@ -29,6 +29,8 @@ _USE, _TURN, _KNOWN = '"#use"', '"#turn"', '"#known"'
 
 
 class Replayer(Rehearsal):
+    uses_engines = True
+
     def __init__(self, *args: Any, recording: Recording, **kwargs: Any) -> None:
         super().__init__(*args, as_written=False, **kwargs)
         self.seconds_spared = 0.0
