@@ -4,7 +4,7 @@ from typing import Any
 
 from airflow.policies import hookimpl
 
-TAG = "flowopt"
+TAG = "flowopt-plan"
 _PLAN_BEGINS = '{"flow":{"version":'
 """In the `doc_json` of the task that holds it."""
 

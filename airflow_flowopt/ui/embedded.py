@@ -1,0 +1,48 @@
+"""The flows that a serialized DAG holds. No DAG file is imported."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from airflow_flowopt.costs.statistics import Beliefs, Knowledge
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.model.serialization import from_json
+from airflow_flowopt.ui.policy import holds_plan
+
+
+class Embedded:
+    """What `operators.showing.show` put into a DAG. Its parts are read when they are needed."""
+
+    def __init__(self, document: Mapping[str, Any]) -> None:
+        self._document, place = document, document["place"]
+        self.name: str = place["name"]
+        self.task_ids: Mapping[str, str] = place["task_ids"]
+        self.rewritten: bool = place["rewritten"]
+        shape = document["plan"]["content"]["shape"]
+        self.optimized: bool = shape.get("optimized", True)
+        self.tasks_key = digest([(s["task_id"], s["steps"]) for s in shape["segments"]])
+
+    @cached_property
+    def written(self) -> FlowSpec:
+        return from_json(FlowSpec, json.dumps(self._document["flow"]))
+
+    @cached_property
+    def shape(self) -> Shape:
+        plan = self._document["plan"]
+        shape = {**plan, "kind": Shape.__name__, "content": plan["content"]["shape"]}
+        return from_json(Shape, json.dumps(shape))
+
+    @cached_property
+    def locked(self) -> Beliefs:
+        return from_json(Knowledge, json.dumps(self._document["locked"])).models
+
+
+def embedded_in(serialized: Mapping[str, Any]) -> Iterator[Embedded]:
+    for task in serialized["dag"]["tasks"]:
+        if holds_plan(text := task["__var"].get("doc_json")) and "place" in (
+            document := json.loads(text)
+        ):
+            yield Embedded(document)

@@ -1,0 +1,116 @@
+"""What Airflow's database says of a DAG's versions, runs and tries."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from uuid import UUID
+
+from airflow.models.dag_version import DagVersion
+from airflow.models.dagrun import DagRun
+from airflow.models.serialized_dag import SerializedDagModel
+from airflow.models.taskinstance import TaskInstance
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from airflow_flowopt.ui.embedded import Embedded, embedded_in
+
+_ENDED = ("success", "failed")
+
+
+@dataclass(frozen=True)
+class Try:
+    id: UUID
+    task_id: str
+    map_index: int
+    number: int
+    state: str | None
+    started: datetime | None
+    seconds: float | None
+    version: UUID | None
+    is_latest: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.is_latest or self.state in (*_ENDED, "skipped")
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    state: str
+    started: datetime | None
+    seconds: float | None
+    version: UUID | None
+    tries: tuple[Try, ...]
+    """From the first to the last."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED
+
+
+def flows_of(dag_id: str, version: UUID | None = None) -> tuple[Embedded, ...]:
+    """By default of the latest version."""
+    query = (
+        select(SerializedDagModel.id, SerializedDagModel.dag_hash)
+        .join(DagVersion, DagVersion.id == SerializedDagModel.dag_version_id)
+        .where(DagVersion.dag_id == dag_id)
+        .order_by(DagVersion.version_number.desc())
+        .limit(1)
+    )
+    with create_session(scoped=False) as session:
+        found = session.execute(query.where(DagVersion.id == version) if version else query).first()
+    return _flows_in(*found) if found else ()
+
+
+@lru_cache(maxsize=32)
+def _flows_in(serialized_id: UUID, _content: str) -> tuple[Embedded, ...]:
+    """Airflow rewrites a version in place until it has run, so the content is part of the key."""
+    with create_session(scoped=False) as session:
+        model = session.get(SerializedDagModel, serialized_id)
+        return tuple(embedded_in(model.data)) if model and model.data else ()
+
+
+def run_of(dag_id: str, run_id: str) -> Run | None:
+    return next(iter(_runs(dag_id, 1, run_id)), None)
+
+
+def latest_runs(dag_id: str, count: int) -> list[Run]:
+    """From the newest to the oldest, of those that have begun."""
+    return _runs(dag_id, count, None)
+
+
+def _runs(dag_id: str, count: int, run_id: str | None) -> list[Run]:
+    which = DagRun.start_date.is_not(None) if run_id is None else DagRun.run_id == run_id
+    columns = DagRun.run_id, DagRun.state, DagRun.start_date, DagRun.end_date
+    query = select(*columns, DagRun.created_dag_version_id).where(DagRun.dag_id == dag_id, which)
+    with create_session(scoped=False) as session:
+        rows = session.execute(query.order_by(DagRun.start_date.desc()).limit(count)).all()
+    tries = _tries(dag_id, [row.run_id for row in rows])
+    runs = []
+    for name, state, start, end, first_version in rows:
+        own = tuple(tries.get(name, ()))
+        # Outside versioned bundles, a run that is cleared takes up the latest version.
+        used = [each.version for each in own if each.is_latest and each.version]
+        seconds = (end - start).total_seconds() if start and end else None
+        runs.append(Run(name, str(state), start, seconds, max(used, default=first_version), own))
+    return runs
+
+
+def _tries(dag_id: str, run_ids: Collection[str]) -> dict[str, list[Try]]:
+    ti = TaskInstance
+    query = (
+        select(
+            *(ti.run_id, ti.id, ti.task_id, ti.map_index, ti.try_number, ti.state),
+            *(ti.start_date, ti.duration, ti.dag_version_id, ti.working_set.is_not(None)),
+        )
+        .where(ti.dag_id == dag_id, ti.run_id.in_(run_ids))
+        .order_by(ti.try_number, ti.map_index)
+        .execution_options(include_all_attempts=True)
+    )
+    found: dict[str, list[Try]] = {}
+    with create_session(scoped=False) as session:
+        for run_id, *facts in session.execute(query):
+            found.setdefault(run_id, []).append(Try(*facts))
+    return found

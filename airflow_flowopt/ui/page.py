@@ -1,0 +1,57 @@
+"""The page, with its style and scripts inside it, so that it loads nothing from anywhere."""
+
+import json
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.ui.plan_view import plan_view
+
+_LAYOUT_LIBRARY = "vendor/dagre-3.1.5.min.js"
+_SCRIPTS = (
+    *("dom", "host", "layout", "graph", "details", "charts", "insights", "what_if"),
+    *("plan_page", "run_page", "main"),
+)
+
+
+def served_page() -> str:
+    """It asks the routes beside its own for its data."""
+    return _page(None)
+
+
+def standalone_page(
+    written: FlowSpec, shape: Shape, catalog: Catalog, cores: int, explained: Mapping[str, Any]
+) -> str:
+    return _page({"plan": plan_view(written, shape, catalog, cores), "insights": explained})
+
+
+def _page(data: Mapping[str, Any] | None) -> str:
+    licence = f"/* dagre\n{_static('vendor/dagre.LICENSE')}*/\n"
+    script = "\n".join([licence, *map(_static, [_LAYOUT_LIBRARY, *(f"{s}.js" for s in _SCRIPTS)])])
+    style = _static("style.css")
+    reach = "self" if data is None else "none"
+    policy = (
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "
+        f"connect-src '{reach}'; base-uri 'none'"
+    )
+    # With no `<` in it, no name or SQL can end the element that holds it.
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return Template(_static("page.html")).substitute(
+        policy=policy, style=style, data=text, script=script
+    )
+
+
+@cache
+def _static(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,101 @@
+"""A flow's written and optimized plans, as the data from which the page draws them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Decision, Plan, Segment, Shape
+from airflow_flowopt.optimizer.drawing import Arrow, Box, Drawing, arrows, drawn
+from airflow_flowopt.optimizer.explanation import next_plan
+from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.shaping import shape_of
+
+View = dict[str, Any]
+
+# These decide about whole tasks, which take the names of their last steps.
+_TASK_RULES = ("merge_steps", "side_by_side")
+
+
+def plan_view(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> View:
+    chosen = next_plan(shape, catalog, cores)
+    return view_of(written, chosen, catalog, cores)
+
+
+def view_of(written: FlowSpec, chosen: Plan, catalog: Catalog, cores: int) -> View:
+    as_written = plan(shape_of(written, optimize=False), catalog, cores)
+    shape, policy = chosen.shape, written.policy
+    return {
+        "flow": written.id,
+        "objective": written.objective,
+        "optimized": shape.optimized,
+        "budget": policy.budget,
+        "deadline": policy.deadline,
+        "unmet": chosen.placement.unmet,
+        "runs_learned_from": catalog.knowledge.runs,
+        "unknown_sources": [
+            node.label
+            for node in chosen.graph
+            if isinstance(node.operation, op.Read | op.ReadTable)
+            and catalog.source(written.by_name[node.step]) is None
+        ],
+        "origins": {step.name: step.origin for step in written.steps},
+        "written": _priced(as_written),
+        "chosen": _priced(chosen),
+        "decisions": decisions_of(shape, chosen.decisions),
+    }
+
+
+def graph_of(shape: Shape, drawings: Sequence[Drawing]) -> View:
+    boxes = [box for drawing in drawings for box in drawing.boxes]
+    lines = list(arrows(shape.flow, drawings))
+    for segment in (segment for segment in shape.segments if not segment.steps):
+        lines += _transfer_arrows(segment, shape, boxes)
+        boxes.append(_transfer_box(segment))
+    place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
+    return {
+        "boxes": [asdict(box) for box in sorted(boxes, key=lambda box: place[box.task])],
+        "arrows": [asdict(arrow) for arrow in lines],
+        "tasks": [{"id": s.task_id, "role": s.role, "steps": len(s.steps)} for s in shape.segments],
+    }
+
+
+def decisions_of(shape: Shape, inside: Sequence[Decision]) -> list[View]:
+    transfers = {segment.task_id for segment in shape.segments if not segment.steps}
+    tasks = {segment.task_id for segment in shape.segments} - transfers
+    return [
+        asdict(each) | {"of_task": each.rule in _TASK_RULES and _is_about_task(each, tasks)}
+        for each in dict.fromkeys((*shape.decisions, *inside))
+    ]
+
+
+def _is_about_task(decision: Decision, tasks: set[str]) -> bool:
+    is_border = (decision.rule, decision.change) == ("merge_steps", "split")
+    return decision.step in tasks and decision.change != "refused" and not is_border
+
+
+def _priced(planned: Plan) -> View:
+    estimate = planned.estimate
+    totals = {"seconds": estimate.seconds, "dollars": estimate.dollars, "work": estimate.work}
+    return graph_of(planned.shape, [drawn(planned)]) | {"estimate": totals}
+
+
+def transfer_id(segment: Segment) -> str:
+    return f"task:{segment.task_id}"
+
+
+def _transfer_box(segment: Segment) -> Box:
+    """A task with no steps of its own, which carries another's inputs or outputs."""
+    name, kind, text = segment.task_id, segment.role.replace("_", " "), ", ".join(segment.carries)
+    identity = transfer_id(segment), name, name, (), (), name, "transfer", kind, text
+    return Box(*identity, (), (), (), 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def _transfer_arrows(segment: Segment, shape: Shape, boxes: Sequence[Box]) -> Iterator[Arrow]:
+    last = {box.step: box.id for box in boxes}
+    for name in (name for name in segment.carries if name in last):
+        ends = last[name], transfer_id(segment)
+        is_output = bool(shape.flow.by_name[name].inputs)
+        yield Arrow(*(ends if is_output else ends[::-1]), carries_rows=False)

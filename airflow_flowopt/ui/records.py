@@ -1,0 +1,68 @@
+"""What a flow's runs have left in the store. A store that cannot be read only costs detail."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+from uuid import UUID
+
+from airflow.sdk import ObjectStoragePath
+from upath import UPath
+
+from airflow_flowopt.costs.statistics import Knowledge
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.paths import is_url
+from airflow_flowopt.operators import settings
+from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
+from airflow_flowopt.ui.embedded import Embedded
+from airflow_flowopt.ui.metadata import Run, Try
+
+
+class _NoTrace(Exception):
+    """Keeps a miss out of the cache."""
+
+
+def knowledge_of(flow: Embedded) -> Knowledge:
+    try:
+        known = History(_store(), flow.written.id, lambda _: None).knowledge()
+    except FlowError:
+        known = Knowledge()
+    return replace(known, models={**flow.locked, **known.models})
+
+
+def trace_of(dag_id: str, flow: Embedded, run: Run, attempt: Try) -> TaskTrace | None:
+    """Every id here comes from Airflow's database, and none from a request."""
+    read = _read_once if attempt.has_ended else _read
+    try:
+        return read(dag_id, flow.name, run.id, attempt.id) if attempt.started else None
+    except (_NoTrace, FlowError):
+        return None
+
+
+def traces_in(dag_id: str, flow: Embedded, run: Run) -> Iterator[tuple[Try, TaskTrace]]:
+    """Of each task's latest try. A mapped task's first instance speaks for all."""
+    ours = set(flow.task_ids.values())
+    for attempt in run.tries:
+        is_wanted = attempt.is_latest and attempt.task_id in ours and attempt.map_index <= 0
+        if is_wanted and (trace := trace_of(dag_id, flow, run, attempt)):
+            yield attempt, trace
+
+
+def _read(dag_id: str, place: str, run_id: str, try_id: UUID) -> TaskTrace:
+    found = traces_of(_store(), dag_id, place, run_id).read(trace_name(try_id), TaskTrace)
+    if found is None:
+        raise _NoTrace
+    return found
+
+
+_read_once = lru_cache(maxsize=1024)(_read)
+
+
+@cache
+def _store() -> Store:
+    url = settings.store_url()
+    try:
+        return Store(ObjectStoragePath(url) if is_url(url) else UPath(url))  # type: ignore[arg-type]
+    except Exception as error:
+        raise FlowError(f"The store cannot be reached: {type(error).__name__}") from None

@@ -1,0 +1,74 @@
+"""Stands in for a flow's data with what an earlier run recorded of it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from airflow_flowopt.costs.statistics import Knowledge
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.graph import Node, column_of, slot_of, slots
+from airflow_flowopt.model.query_trees import Parser
+from airflow_flowopt.model.schema import Column, Schema
+from airflow_flowopt.optimizer.lowering import Catalog, Table
+from airflow_flowopt.runtime.tracing.records import StepFacts
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of a flow besides its text."""
+
+    knowledge: Knowledge = field(default_factory=Knowledge)
+    facts: Mapping[str, StepFacts] = field(default_factory=dict)
+    """By step."""
+    cores: int = 1
+
+
+class RecordedCatalog(Catalog):
+    def __init__(self, evidence: Evidence) -> None:
+        self.knowledge, self._facts = evidence.knowledge, evidence.facts
+
+    def source(self, step: Step) -> Table | None:
+        facts = self._facts.get(step.name)
+        if facts is None or not facts.types:
+            return None
+        own = {s: kind for s, kind in facts.types.items() if s == slot_of(column_of(s), step.name)}
+        schema = tuple(Column(column_of(slot), kind) for slot, kind in own.items())
+        distinct = {column_of(slot): count for slot, count in facts.distinct.items()}
+        return Table(schema, facts.rows, facts.ordered, distinct)
+
+    def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
+        if (facts := self._facts.get(node.step)) is None:
+            return None
+        if isinstance(node.operation, op.Query) and not node.writes:
+            return (facts.result or None) if node.label == node.step else _recorded(node, facts)
+        if not facts.types.keys() >= set(slots(node.writes)):
+            return None
+        return tuple(Column(slot, facts.types[slot]) for slot in slots(node.writes))
+
+
+@contextmanager
+def replayed(flow: FlowSpec, evidence: Evidence) -> Iterator[RecordedCatalog]:
+    catalog = RecordedCatalog(evidence)
+    with ExitStack() as stack:
+        if any(facts.result for facts in evidence.facts.values()):
+            catalog.parser = stack.enter_context(_parser())
+        yield catalog
+
+
+def _recorded(node: Node, facts: StepFacts) -> Schema | None:
+    own = (slot for slot in facts.types if slot == slot_of(column_of(slot), node.name))
+    return tuple(Column(column_of(slot), facts.types[slot]) for slot in own) or None
+
+
+@contextmanager
+def _parser() -> Iterator[Parser]:
+    """It only parses: an author's SQL is never bound or run in the API server."""
+    import duckdb
+
+    from airflow_flowopt.engines.duckdb.parsing import DuckDbParser
+    from airflow_flowopt.engines.duckdb.session import Session
+
+    with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as connection:
+        yield DuckDbParser(Session(connection, Path()))

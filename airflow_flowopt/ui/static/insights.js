@@ -1,0 +1,81 @@
+// What could have been: other orders, what forces this one, other trade-offs and other tasks.
+
+const NAME_BOX = { width: 150, height: 28, gap: 34 };
+const MOST_NAMED = 12;
+const MANY_STEPS = 100;
+
+function alternativesCard(plans, selectLabel) {
+  const title = "Alternatives, best first";
+  if (plans.length < 2) return card(title, quiet("No other order of the steps is allowed."));
+  const [best] = plans;
+  const difference = ({ order }) => {
+    const moved = [...displaced(best.order, order)];
+    const step = (name) => button(name, () => selectLabel(name), { class: "step" });
+    const places = moved.slice(0, MOST_NAMED).map((name, index) => {
+      const before = order[order.indexOf(name) - 1];
+      return [index > 0 && "; ", step(name), before ? [" after ", step(before)] : " first"];
+    });
+    return [places, moved.length > MOST_NAMED && `, and ${moved.length - MOST_NAMED} more`];
+  };
+  const rows = plans.map((plan, index) => [
+    index + 1,
+    index ? difference(plan) : "The best order by the latest estimates",
+    priced(plan.estimate),
+    `${(plan.estimate.work / (best.estimate.work || 1)).toFixed(2)}×`,
+  ]);
+  return card(title, table(["Rank", "How it differs", "#Estimated", "#Work"], rows));
+}
+
+function precedenceCard(edges, selectLabel) {
+  const title = "What must come first";
+  if (!edges.length) return { element: card(title, quiet("No step must wait for another.")) };
+  const view = new GraphView(title, (box) => selectLabel(box.label, false), NAME_BOX);
+  view.subtitle.textContent = "Steps with no path between them may change places.";
+  view.element.classList.add("precedence");
+  const boxes = [...new Set(edges.flat())].map((id) => ({ id, label: id, step: id }));
+  const arrows = edges.map(([source, target]) => ({ source, target, carries_rows: true }));
+  // Laying out a large one can take longer than the plan did, so that waits until someone looks.
+  const rootMargin = boxes.length > MANY_STEPS ? "0px" : "2000px";
+  const watcher = new IntersectionObserver((entries) => {
+    if (!entries.some((entry) => entry.isIntersecting)) return;
+    watcher.disconnect();
+    view.draw({ boxes, arrows }, () => ({}));
+  }, { root: document, rootMargin });
+  watcher.observe(view.scroller);
+  return view;
+}
+
+function frontCard(points) {
+  const title = "Time and money";
+  if (points.length < 2) return card(title, quiet("No other plan is faster or cheaper than this one."));
+  const way = ({ choices, engines }) =>
+    [...Object.entries(choices).map(([step, option]) => `${step}: ${option}`), ...engines].join(", ");
+  const rows = points.map((point, index) => [
+    index + 1,
+    [point.chosen && [pill("chosen"), " "], way(point)],
+    duration(point.seconds),
+    money(point.dollars),
+  ]);
+  return card(
+    title,
+    quiet("Estimated. No plan is both faster and cheaper than one of these."),
+    frontChart(points),
+    table(["Plan", "Choices", "#Time", "#Cost"], rows),
+  );
+}
+
+// The optimizer's sentences mark code with backticks.
+const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? html("code", null, part) : part));
+
+function proposalCard({ proposal, advice, runs_learned_from }) {
+  const none = runs_learned_from
+    ? "No other set of tasks is expected to be clearly faster."
+    : "Other sets of tasks are weighed once a run has been measured.";
+  const item = ({ text }) => html("li", null, withCode(text));
+  return card(
+    "A better shape",
+    proposal ? html("p", null, pill("estimated"), " ", withCode(proposal)) : quiet(none),
+    advice.length > 0 && [html("h3", null, "Advice, by estimates"), html("ul", null, advice.map(item))],
+  );
+}

@@ -1,0 +1,77 @@
+// Where boxes, arrows and tasks go. Dagre does the work.
+
+const BOX = { width: 184, height: 42, gap: 22 };
+const MARGIN = 12;
+const FRAME = { side: 10, title: 24 };
+// Beyond this, keeping each task's boxes together and shortening arrows take too long.
+const MOST_GROUPED = 1500;
+
+function laidOut(boxes, arrows, size = BOX) {
+  const tasks = Map.groupBy(boxes, (box) => box.task);
+  const merged = [...tasks].filter(([task, own]) => task != null && own.length > 1);
+  const isLarge = boxes.length > MOST_GROUPED;
+  const isGrouped = merged.length > 0 && tasks.size > 1 && !isLarge;
+  const isFramed = merged.length > 0 && (isGrouped || tasks.size === 1);
+  const graph = new dagre.graphlib.Graph({ compound: isGrouped, multigraph: true });
+  graph.setGraph({
+    nodesep: 16,
+    edgesep: 10,
+    ranksep: size.gap,
+    marginx: MARGIN + (isFramed ? FRAME.side : 0),
+    marginy: MARGIN + (isFramed ? FRAME.title : 0),
+    ranker: isLarge ? "tight-tree" : "network-simplex",
+  });
+  // Names are the authors', so the library sees only numbers.
+  const key = new Map(boxes.map((box, index) => [box.id, `b${index}`]));
+  for (const box of boxes) graph.setNode(key.get(box.id), { width: size.width, height: size.height });
+  merged.forEach(([, own], index) => {
+    if (!isGrouped) return;
+    graph.setNode(`t${index}`, {});
+    for (const box of own) graph.setParent(key.get(box.id), `t${index}`);
+  });
+  const edges = arrows.map((arrow, index) => ({
+    v: key.get(arrow.source),
+    w: key.get(arrow.target),
+    name: `a${index}`,
+  }));
+  edges.forEach((edge, index) => graph.setEdge(edge, { weight: arrows[index].carries_rows ? 4 : 1 }));
+  dagre.layout(graph);
+
+  const places = new Map(boxes.map((box) => [box.id, graph.node(key.get(box.id))]));
+  return {
+    width: Math.max(graph.graph().width || 0, size.width),
+    height: Math.max(graph.graph().height || 0, size.height),
+    places,
+    paths: edges.map((edge) =>
+      pathOf(graph.node(edge.v), graph.edge(edge).points.slice(1, -1), graph.node(edge.w), size),
+    ),
+    frames: isFramed ? merged.map(([task, own]) => frameOf(task, own, places, size)) : [],
+  };
+}
+
+function frameOf(task, boxes, places, size) {
+  const [xs, ys] = ["x", "y"].map((axis) => boxes.map((box) => places.get(box.id)[axis]));
+  const x = Math.min(...xs) - size.width / 2 - FRAME.side;
+  const y = Math.min(...ys) - size.height / 2 - FRAME.title;
+  const width = Math.max(...xs) + size.width / 2 + FRAME.side - x;
+  const height = Math.max(...ys) + size.height / 2 + FRAME.side - y;
+  // Its title stands above its topmost box, which is where a reader begins.
+  const start = Math.min(...xs.filter((_, at) => ys[at] === Math.min(...ys))) - size.width / 2;
+  return { task, outline: { x, y, width, height }, start };
+}
+
+// From the bottom of one box to the top of another, upright at both ends and at each bend.
+function pathOf(from, bends, to, size) {
+  const towards = (box, other) =>
+    box.x + Math.max(-size.width / 3, Math.min(size.width / 3, (other.x - box.x) / 3));
+  const between = bends.length > 1 ? bends.slice(1, -1) : [];
+  const start = { x: towards(from, between[0] ?? to), y: from.y + size.height / 2 };
+  const end = { x: towards(to, between.at(-1) ?? from), y: to.y - size.height / 2 - 5 };
+  let [last, path] = [start, `M${start.x},${start.y}`];
+  for (const point of [...between, end]) {
+    const middle = (last.y + point.y) / 2;
+    path += `C${last.x},${middle} ${point.x},${middle} ${point.x},${point.y}`;
+    last = point;
+  }
+  return { path, end };
+}

@@ -1,0 +1,174 @@
+// The DAG's tab: the written and the optimized plan side by side, and all that explains them.
+
+class PlanPage {
+  constructor(root, plan) {
+    Object.assign(this, { plan, supposed: null, selected: null, asked: { steps: [] } });
+    const select = (box) => this.select(box);
+    this.graphs = [new GraphView("As written", select), new GraphView("Optimized", select)];
+    this.notices = html("div");
+    this.panel = html("aside", { class: "panel", "aria-label": "Details", tabindex: 0 });
+    this.cards = html("div", { class: "cards" }, quiet("Weighing alternatives…"));
+    const names = (plan.names ?? []).map((name) => [name, name]);
+    fill(
+      root,
+      html(
+        "header",
+        { class: "top" },
+        html("div", null, this.headline()),
+        chooser("Flow", names, plan.name, (name) => showPlan(name)),
+        finder(() => this.sides().flatMap((side) => side.boxes), select),
+      ),
+      this.notices,
+      html("div", { class: "stage two" }, this.graphs.map((graph) => graph.element), this.panel),
+      legend(plan.chosen.boxes),
+      this.cards,
+    );
+    this.draw();
+  }
+
+  headline() {
+    const { written, chosen, runs_learned_from: runs, unknown_sources: unknown } = this.plan;
+    const tasks = (side) => counted(side.tasks.length, "task");
+    const saving = compared(written.estimate.seconds, chosen.estimate.seconds);
+    const basis = runs ? `what ${counted(runs, "run")} measured` : "hints and guesses: no run is measured";
+    const sources = unknown.length > 2 ? counted(unknown.length, "source") : unknown.join(" and ");
+    return [
+      html("h1", null, this.plan.flow),
+      this.plan.optimized
+        ? html(
+            "p",
+            null,
+            `${counted(written.tasks.length, this.plan.rewritten ? "task" : "step")} in ${tasks(chosen)}. `,
+            pill("estimated"),
+            ` ${priced(chosen.estimate)} against ${priced(written.estimate)} as written: ${saving} time.`,
+          )
+        : html("p", null, "The optimizer is turned off, so it runs as written."),
+      quiet(
+        `By ${basis}.`,
+        unknown.length > 0 && ` A run may do better once it sees the columns of ${sources}.`,
+      ),
+    ];
+  }
+
+  sides() {
+    const { plan, supposed } = this;
+    return supposed ? [plan.chosen, supposed.chosen] : [plan.written, plan.chosen];
+  }
+
+  titles() {
+    return this.supposed ? ["Present plan", "What if"] : ["As written", "Optimized"];
+  }
+
+  draw() {
+    const [sides, shown] = [this.sides(), this.supposed ?? this.plan];
+    const marks = this.supposed ? differences(...sides) : marksOf(shown.decisions);
+    const mostRows = Math.max(...sides.flatMap((side) => side.boxes.map((box) => box.rows_out)));
+    const remaining = new Set(sides[1].boxes.flatMap((box) => [box.label, box.step]));
+    const look = (box) => {
+      const isIntroduced = box.engine === "transfer" && !this.supposed;
+      const mark = marks.get(box.label) ?? (remaining.has(box.label) ? null : "removed");
+      return { line: lineOf(box), mark: isIntroduced ? "introduced" : mark, rows: box.rows_out };
+    };
+    fill(
+      this.notices,
+      shown.unmet && notice("bad", shown.unmet),
+      this.supposed && whatIfSummary(this.plan, this.supposed, () => this.suppose({ steps: [] })),
+    );
+    this.graphs.forEach((graph, index) => {
+      const { tasks, estimate } = sides[index];
+      graph.heading.textContent = this.titles()[index];
+      graph.subtitle.textContent = `${counted(tasks.length, "task")}, est. ${priced(estimate)}`;
+      graph.draw(sides[index], look, mostRows);
+    });
+    this.select(this.selected);
+  }
+
+  select(box) {
+    this.selected = box;
+    for (const graph of [...this.graphs, this.precedence]) if (graph?.nodes) graph.select(box);
+    const hadFocus = this.panel.contains(document.activeElement);
+    const isShown = this.graphs.some((graph) => graph.current);
+    fill(this.panel, isShown ? this.stepDetails() : this.overview());
+    this.panel.scrollTo(0, 0);
+    if (hadFocus) this.panel.focus({ preventScroll: true });
+  }
+
+  overview() {
+    const boxes = this.sides().toReversed().flatMap((side) => side.boxes);
+    const onask = (limits) => this.suppose({ steps: this.asked.steps, ...limits });
+    return [
+      decisionsPanel((this.supposed ?? this.plan).decisions, boxes, (box) => this.select(box)),
+      savingsTable(this.sides(), (box) => this.select(box)),
+      quiet("Select a step to see its traits, columns and estimates", EMBEDDED ? "." : ", or to ask what if."),
+      !EMBEDDED && !this.plan.rewritten && flowForm(this.plan, this.asked, onask),
+    ];
+  }
+
+  stepDetails() {
+    const [before, after] = this.graphs;
+    const isOwn = (graph) => graph.current?.label === this.selected.label;
+    const box = [after, before].find(isOwn)?.current ?? after.current ?? before.current;
+    const about = {
+      origin: this.plan.origins[box.step],
+      decisions: (this.supposed ?? this.plan).decisions,
+      isGone: !after.current,
+      onselect: (other) => this.select(other),
+    };
+    const columns = this.graphs.map((graph, at) => [this.titles()[at], isOwn(graph) ? graph.selected : []]);
+    const others = this.asked.steps.filter((change) => change.label !== box.label);
+    const onask = (values) => {
+      const own = Object.keys(values).length ? [{ label: box.label, ...values }] : [];
+      return this.suppose({ ...this.asked, steps: [...others, ...own] });
+    };
+    const asked = this.asked.steps.find((change) => change.label === box.label) ?? {};
+    const isWritten = this.plan.chosen.boxes.concat(this.plan.written.boxes).some(
+      (each) => each.label === box.label && each.nodes.length,
+    );
+    const isAuthors = isWritten && marksOf(this.plan.decisions).get(box.label) !== "introduced";
+    return [
+      stepPanel(box, about, box.nodes.length > 0 && estimatesTable(columns)),
+      !EMBEDDED && isAuthors && stepForm(box, asked, this.plan.engines, onask),
+    ];
+  }
+
+  async suppose(asked) {
+    const isEmpty = !asked.steps.length && asked.budget == null && asked.deadline == null;
+    this.supposed = isEmpty ? null : await ask("what-if", { flow: this.plan.name }, asked);
+    this.asked = asked;
+    this.draw();
+  }
+
+  async addInsights() {
+    const selectLabel = (label, scrolls = true) => {
+      const boxes = this.sides().flatMap((side) => side.boxes);
+      this.select(boxes.find((box) => box.label === label) ?? { label, step: label });
+      if (scrolls) scrollTo(0, 0);
+    };
+    const query = { flow: this.plan.name };
+    const history = !EMBEDDED && (await ask("history", query).then(historyCard, failure("Run times")));
+    const cards = await ask("insights", query).then((found) => {
+      this.precedence = precedenceCard(found.precedence, selectLabel);
+      const others = alternativesCard(found.alternatives, selectLabel);
+      return [others, frontCard(found.pareto), proposalCard(found)];
+    }, failure("Alternatives"));
+    fill(this.cards, html("div", null, cards), html("div", null, this.precedence?.element, history));
+  }
+}
+
+const failure = (title) => (error) => card(title, quiet(error.message));
+
+function lineOf(box) {
+  if (box.engine === "transfer") return box.kind;
+  if (box.engine === "airflow") return `${box.text.split(".").at(-1)}, ${duration(box.seconds)}`;
+  const what = box.seconds >= 0.1 ? `${duration(box.seconds)} work` : box.kind;
+  return `${about(box.rows_out)} rows, ${box.engine === "duckdb" ? what : `on ${box.engine}`}`;
+}
+
+async function showPlan(flow) {
+  const plan = await ask("plan", { flow });
+  performance.mark("plan-arrived");
+  const page = new PlanPage(document.getElementById("app"), plan);
+  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  performance.measure("plan-drawn", "plan-arrived");
+  await page.addInsights();
+}

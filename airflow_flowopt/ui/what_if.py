@@ -1,0 +1,188 @@
+"""Plans a flow as if some of its facts were otherwise. Nothing is stored."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from airflow_flowopt.costs.statistics import Beliefs, Conditional, Knowledge, StepModel
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.function import Effect, Function
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.optimizer.lowering import lower
+from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.ui.code_lines import lines_for_flow, lines_for_step
+from airflow_flowopt.ui.plan_view import View, plan_view
+from airflow_flowopt.ui.replay import Evidence, replayed
+
+_Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
+
+
+class StepChange(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    label: str
+    cost: _Amount | None = None
+    selectivity: _Amount | None = None
+    effect: Effect | None = None
+    engine: str | None = None
+
+
+class WhatIf(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    steps: Annotated[list[StepChange], Field(max_length=100)] = []
+    budget: _Amount | None = None
+    deadline: _Amount | None = None
+
+
+@dataclass(frozen=True)
+class _Target:
+    """The nodes of one label."""
+
+    change: StepChange
+    nodes: tuple[Node, ...]
+    is_whole_step: bool
+
+    @property
+    def costly(self) -> Node:
+        return next((node for node in self.nodes if node.function), self.nodes[0])
+
+    @property
+    def selective(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if not node.traits.keeps_count)
+
+
+def what_if(
+    written: FlowSpec, shape: Shape, evidence: Evidence, asked: WhatIf, *, rewritten: bool
+) -> View:
+    before = _lowered(written, shape, evidence)
+    targets = [_target(before, change) for change in asked.steps]
+    changed = _changed(written, targets, asked)
+    after = _lowered(changed, shape, evidence)
+    supposed = replace(evidence, knowledge=_supposed(evidence.knowledge, targets, before, after))
+    with replayed(changed, supposed) as catalog:
+        view = plan_view(changed, _shape(written, changed, shape), catalog, evidence.cores)
+    code = list(lines_for_flow(written.id, asked.budget, asked.deadline))
+    for target in targets:
+        step, facts = written.by_name[target.costly.step], target.change.model_dump()
+        measured = evidence.knowledge.models.keys() & {node.key for node in target.nodes}
+        code += lines_for_step(
+            step,
+            target.costly.function,
+            facts,
+            is_whole_step=target.is_whole_step,
+            is_measured=bool(measured),
+            rewritten=rewritten,
+        )
+    return view | {"code": code}
+
+
+def _lowered(flow: FlowSpec, shape: Shape, evidence: Evidence) -> Graph:
+    with replayed(flow, evidence) as catalog:
+        return lower(flow.steps, dict.fromkeys(flow.by_name), catalog, shape.applies)
+
+
+def _target(graph: Graph, change: StepChange) -> _Target:
+    work = [node for node in graph if not node.is_bookkeeping]
+    nodes = graph.work_of(change.label) or [node for node in work if node.step == change.label]
+    if not nodes:
+        known = suggest(change.label, (node.label for node in work))
+        raise FlowError(f"The written flow has no step '{change.label}'.{known}")
+    others = (node for node in work if node.step == nodes[0].step and node not in nodes)
+    target = _Target(change, tuple(nodes), next(others, None) is None)
+    is_task = isinstance(target.costly.operation, op.Task)
+    if change.effect and not (target.costly.function or (is_task and change.effect != "external")):
+        raise FlowError(f"'{change.label}' cannot be declared {change.effect}.")
+    if change.selectivity is not None and not is_task and not target.selective:
+        raise FlowError(f"'{change.label}' gives one row for each that it takes.")
+    return target
+
+
+def _changed(flow: FlowSpec, targets: Sequence[_Target], asked: WhatIf) -> FlowSpec:
+    steps = dict(flow.by_name)
+    for target in targets:
+        change, name = target.change, target.costly.step
+        if function := change.effect and target.costly.function:
+            steps = {n: _declared(step, function.name, change.effect) for n, step in steps.items()}
+        elif change.effect and isinstance(task := steps[name].operation, op.Task):
+            steps[name] = replace(
+                steps[name], operation=replace(task, pure=change.effect == "pure")
+            )
+        hinted = {"engine", "cost", "selectivity"} if target.is_whole_step else {"engine"}
+        hints = replace(steps[name].hints, **change.model_dump(include=hinted, exclude_none=True))
+        if change.selectivity is not None and target.nodes[0].inputs:
+            hints = replace(hints, rows=None)  # It would overrule the selectivity.
+        steps[name] = replace(steps[name], hints=hints)
+    limits = asked.model_dump(include={"budget", "deadline"}, exclude_none=True)
+    return replace(flow, steps=tuple(steps.values()), policy=replace(flow.policy, **limits))
+
+
+def _declared(step: Step, name: str, effect: Effect | None) -> Step:
+    """A decorator speaks for every use of its function."""
+
+    def declared(function: Function) -> Function:
+        return replace(function, effect=effect) if effect and function.name == name else function
+
+    def value(given: str | Function) -> str | Function:
+        return declared(given) if isinstance(given, Function) else given
+
+    match operation := step.operation:
+        case op.Filter(condition):
+            operation = replace(operation, condition=value(condition))
+        case op.Derive(parts):
+            operation = op.Derive(tuple(replace(part, value=value(part.value)) for part in parts))
+        case op.Query(functions=functions):
+            operation = replace(operation, functions=tuple((n, declared(f)) for n, f in functions))
+        case op.Source(function) | op.Apply(function) | op.Sink(function):
+            operation = replace(operation, function=declared(function))
+    return replace(step, operation=operation)
+
+
+def _shape(written: FlowSpec, changed: FlowSpec, shape: Shape) -> Shape:
+    """The deployed tasks, which a lock file may have chosen, unless the change calls for others."""
+    before, after = (shape_of(f, shape.optimized, shape.disabled_rules) for f in (written, changed))
+    if shape.segments == before.segments or before.segments != after.segments:
+        return after
+    steps = (
+        replace(step, operation=(new := changed.by_name[step.name]).operation, hints=new.hints)
+        for step in shape.flow.steps
+    )
+    return replace(shape, flow=replace(shape.flow, steps=tuple(steps), policy=changed.policy))
+
+
+def _supposed(
+    known: Knowledge, targets: Sequence[_Target], before: Graph, after: Graph
+) -> Knowledge:
+    """An annotation gives a node another key, but what was measured of it still holds."""
+    keys = {node.key: after[node.name].key for node in before if node.name in after.by_name}
+
+    def supposed(beliefs: Beliefs) -> Beliefs:
+        found = dict(beliefs)
+        for target in targets:
+            found.update(_overruled(target, found))
+        return {keys.get(key, key): model for key, model in found.items()}
+
+    tunings = {stage: replace(t, beliefs=supposed(t.beliefs)) for stage, t in known.tunings.items()}
+    return replace(known, models=supposed(known.models), tunings=tunings)
+
+
+def _overruled(
+    target: _Target, beliefs: Mapping[str, StepModel]
+) -> Iterator[tuple[str, StepModel]]:
+    """Measurements make way for a step's hints. A part of a step has none, so they are forged."""
+    change, is_hinted = target.change, target.is_whole_step
+    for node in target.nodes:
+        model = known = beliefs.get(node.key, StepModel())
+        if change.cost is not None:
+            cost = None if is_hinted else change.cost * (node is target.costly)
+            model = replace(model, cost=cost, startup=model.startup if node.inputs else 0.0)
+        if change.selectivity is not None and node in target.selective:
+            share = change.selectivity if node is target.selective[0] else 1.0
+            model = replace(model, selectivities=() if is_hinted else (Conditional((), share, 1),))
+        if model != known:
+            yield node.key, model

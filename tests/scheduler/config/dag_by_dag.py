@@ -1,0 +1,13 @@
+"""Airflow's simple auth manager gives a user all DAGs or none. This one tells them apart."""
+
+from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
+
+DAGS_OF = {"outsider": {"shown_unrun"}}
+
+
+class DagByDagAuthManager(SimpleAuthManager):
+    def is_authorized_dag(self, *, user, details=None, **request):
+        own = DAGS_OF.get(user.get_name())
+        if own is not None and details and details.id and details.id not in own:
+            return False
+        return super().is_authorized_dag(user=user, details=details, **request)
