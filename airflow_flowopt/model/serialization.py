@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from datetime import timedelta
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar, cast
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
@@ -27,9 +28,14 @@ def document(model: object) -> dict[str, object]:
     return {"version": FORMAT_VERSION, "kind": type(model).__name__, "content": plain(model)}
 
 
-def from_json(kind: type[Model], text: str | bytes) -> Model:
+@cache
+def _adapter(kind: type) -> Any:
     from pydantic import TypeAdapter
 
+    return TypeAdapter(kind)
+
+
+def from_json(kind: type[Model], text: str | bytes) -> Model:
     try:
         stored = json.loads(text)
         if (stored["version"], stored["kind"]) != (FORMAT_VERSION, kind.__name__):
@@ -37,7 +43,8 @@ def from_json(kind: type[Model], text: str | bytes) -> Model:
                 f"Expected a {kind.__name__} of format {FORMAT_VERSION}, but this is a "
                 f"{stored['kind']} of format {stored['version']}."
             )
-        return TypeAdapter(kind).validate_python(stored["content"])
+        model: Model = _adapter(cast(type, kind)).validate_python(stored["content"])
+        return model
     except (ValueError, KeyError, TypeError) as error:
         raise FlowError(f"This is not the JSON of a {kind.__name__}: {error}") from None
 
