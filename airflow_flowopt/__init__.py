@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from airflow_flowopt.authoring import kinds
+    from airflow_flowopt.authoring.alternatives import one_of, option
     from airflow_flowopt.authoring.bindings import constant, param, resource
     from airflow_flowopt.authoring.flow import Flow
     from airflow_flowopt.authoring.udf import udf
@@ -19,7 +20,9 @@ __all__ = [
     "annotate",
     "constant",
     "kinds",
+    "one_of",
     "optimize",
+    "option",
     "param",
     "resource",
     "udf",
@@ -31,7 +34,9 @@ _HOMES = {
     "FlowError": "model.errors",
     "annotate": "rewriting.annotations",
     "constant": "authoring.bindings",
+    "one_of": "authoring.alternatives",
     "optimize": "rewriting.rewrite",
+    "option": "authoring.alternatives",
     "param": "authoring.bindings",
     "resource": "authoring.bindings",
     "udf": "authoring.udf",

@@ -9,8 +9,10 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
+from airflow_flowopt.authoring.alternatives import OneOf
 from airflow_flowopt.authoring.assembly import assemble
 from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
+from airflow_flowopt.authoring.menus import function_menu, task_menu
 from airflow_flowopt.authoring.policies import Engines, is_airflows_deadline, policy_of
 from airflow_flowopt.authoring.queries import query_operation
 from airflow_flowopt.authoring.recovery import recovery_of
@@ -179,9 +181,12 @@ class Flow:
             )
             self.recipes[key := key or f"task_{len(self.recipes) + 1}"] = recipe
             label = getattr(getattr(operator, "function", operator), "__name__", "task")
-            return op.Task(
+            task = op.Task(
                 label, key, pure, idempotent or pure, _declared(reads), _declared(writes)
             )
+            if isinstance(operator, OneOf):
+                return task_menu(self, operator, task, recipe.arguments)
+            return task
 
         step = Step(self, self.add("task", operation, []))
         step.draft.uses = used
@@ -260,6 +265,8 @@ class Flow:
         return steps
 
     def function(self, function: Callable[..., Any], role: Role) -> Function:
+        if isinstance(function, OneOf):
+            return function_menu(self, function, role)
         described, implementation = describe(function, role)
         if implementation.identity not in self._keys:
             key = described.name

@@ -11,7 +11,9 @@ from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.placement import Placement, Site
 
 Role = Literal["compute", "stage_in", "stage_out", "move", "recovery_point"]
-Change = Literal["moved", "removed", "narrowed", "merged", "split", "introduced", "refused"]
+Change = Literal[
+    "moved", "removed", "narrowed", "merged", "split", "introduced", "placed", "refused"
+]
 
 
 @dataclass(frozen=True)

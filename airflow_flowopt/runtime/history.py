@@ -74,7 +74,9 @@ class History:
 def foreign_record(shape: Shape, segment: Segment, seconds: float) -> TaskRecord:
     """A foreign operator leaves no record, so all that is known of it is how long it took."""
     (name,) = segment.steps
-    observed = Observation(shape.flow.definitions[name], name, "airflow", startup=seconds)
+    option = getattr(shape.flow.by_name[name].operation, "option", "")
+    key = shape.flow.definitions[name]
+    observed = Observation(key, name, "airflow", startup=seconds, option=option)
     return TaskRecord(segment.task_id, False, seconds, (observed,))
 
 

@@ -48,6 +48,10 @@ class Rehearsal(Interceptor):
         self._scratch = ScratchFiles(folder / "files")
         dag, program = build_dag(script, as_written=as_written, original=script.written)
         program = replace(program, interceptor=self)
+        if as_written:  # DuckDB's answer is the meaning, against which other engines are verified.
+            flow = program.shape.flow
+            flow = replace(flow, policy=replace(flow.policy, engines=("duckdb",)))
+            program = replace(program, shape=replace(program.shape, flow=flow))
         self.shape = program.shape
         for task in dag.tasks:
             if isinstance(task, SegmentOperator):

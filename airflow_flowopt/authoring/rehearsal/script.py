@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.menus import rehearsed
 from airflow_flowopt.authoring.rehearsal.foreign_tasks import stand_in
 from airflow_flowopt.model.flow import FlowSpec
 
@@ -11,7 +12,8 @@ from airflow_flowopt.model.flow import FlowSpec
 class Script(Flow):
     def __init__(self, flow: Flow) -> None:
         vars(self).update(vars(flow))
-        self.written, self.names = flow.assembled()
+        written, self.names = flow.assembled()
+        self.written = rehearsed(written)
         self.played = self.written
         """What runs."""
         self.implementations = dict(flow.implementations)

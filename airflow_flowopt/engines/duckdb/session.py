@@ -62,6 +62,13 @@ class Session:
         rows = parquet.save(self.connection, query, schema, target, compress=path is not None)
         return Saved(target, schema, rows)
 
+    def memory_limit(self) -> float:
+        """In bytes."""
+        return _limit_in_mib(self.connection) * 2**20
+
+    def use_threads(self, count: int) -> None:
+        self.connection.execute(f"SET threads = {count:d}")
+
     def keep_order_in_lists(self, keep: bool) -> None:
         """DuckDB turns a long `IN (...)` into a join, which shuffles rows."""
         self.connection.execute(f"SET disabled_optimizers = '{'in_clause' if keep else ''}'")
@@ -98,11 +105,15 @@ def cause_of(error: duckdb.Error) -> str:
     return str(error).split("\n\nLINE ")[0].strip()
 
 
-def _share(connection: duckdb.DuckDBPyConnection) -> str:
+def _limit_in_mib(connection: duckdb.DuckDBPyConnection) -> float:
     size, unit = (
         connection.execute("SELECT current_setting('memory_limit')").fetchall()[0][0].split()
     )
-    default = float(size) * _MIB_IN[unit]
+    return float(size) * _MIB_IN[unit]
+
+
+def _share(connection: duckdb.DuckDBPyConnection) -> str:
+    default = _limit_in_mib(connection)
     return f"{max(default * _SHARE_OF_DEFAULT_MEMORY, min(default, _LEAST_MEMORY_MIB)):.0f}MiB"
 
 

@@ -9,8 +9,10 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES
+from airflow_flowopt.optimizer.placement import PLACEMENT_RULES
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.optimizer.rules import RULES
+from airflow_flowopt.optimizer.shaping.choose_operators import choose_operators
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
 from airflow_flowopt.optimizer.shaping.merge_tasks import BATCH_TASKS, MERGE_TASKS, merge_tasks
@@ -31,6 +33,7 @@ RULE_NAMES = (
     SPLIT_QUERIES,
     *(rule.__name__ for rule in RULES),
     SHARE_CALLS,
+    *PLACEMENT_RULES,
     RETUNE,
     SAMPLE,
     FOLLOW_DRIFT,
@@ -44,7 +47,8 @@ def shape_of(
     layout: Layout | None = None,
 ) -> Shape:
     """With no layout, the author's hints choose one."""
-    return merge_tasks(_shape_of_steps(flow, optimize, disabled_rules, layout))
+    shape = _shape_of_steps(flow, optimize, disabled_rules, layout)
+    return merge_tasks(choose_operators(shape, layout.timings if layout else ()))
 
 
 def _shape_of_steps(

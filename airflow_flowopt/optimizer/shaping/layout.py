@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from airflow_flowopt.model.policy import Timing
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -17,3 +19,5 @@ class Layout:
     """Chains of foreign tasks, each in running order."""
     branches: tuple[Choice, ...] = ()
     """Steps that share a task with each other, and with no others."""
+    timings: tuple[Timing, ...] = ()
+    """Of equivalent operators, among which the flow's policy then chooses."""

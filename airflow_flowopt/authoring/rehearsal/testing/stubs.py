@@ -16,6 +16,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.policy import DUCKDB, Policy
 from airflow_flowopt.runtime.functions.implementation import Implementation, Resource
 
 
@@ -32,7 +33,11 @@ class Stubs:
         for key, stub in given.items():
             self._assign(key, stub)
         self._by_step.update(of_sources)
-        script.played = replace(script.played, steps=tuple(map(self._swapped, script.played.steps)))
+        steps = tuple(map(self._swapped, script.played.steps))
+        # A test runs the first of a step's options, or its stub, and spends nothing.
+        script.played = replace(
+            script.played, steps=steps, menus=(), policy=Policy(engines=(DUCKDB,))
+        )
 
     def _assign(self, key: object, stub: object) -> None:
         """A function stands for all its uses, and a step for one."""
