@@ -1,23 +1,26 @@
 """The order that an author may count on without writing `>>`.
 
 An output waits for every check on or branching from its ancestors, and reads and writes of one
-path keep their written order. Where two such rules, or one and a `>>`, contradict, the surer wins.
+path or table keep their written order. Where two such rules, or one and a `>>`, contradict, the
+surer wins.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import Step, in_running_order
 from airflow_flowopt.model.paths import absolute, any_overlap
+from airflow_flowopt.model.tables import may_be_one_table
 
+Names = tuple[str, ...]
 _ANY_PATH = "{{ any }}"
 
 
 def with_safe_order(steps: Sequence[Step], base: str) -> list[Step]:
     order = _Order(steps)
-    conflicts = list(_conflicts(steps, base))
+    conflicts = [*_conflicts(steps, base), *_table_conflicts(steps)]
     for step in steps:
         for name in step.operation.uses if isinstance(step.operation, op.Task) else ():
             order.add(name, step.name, needed=True)
@@ -39,7 +42,7 @@ class _Order:
 
     def add(self, first: str, second: str, *, needed: bool = False, of_path: bool = False) -> None:
         step = self.steps[second]
-        is_write = isinstance(step.operation, op.Write) and of_path
+        is_write = isinstance(step.operation, op.Write | op.WriteTable) and of_path
         # A write's own reads are listed even so: a retry must know that it has replaced them.
         if second in self._upstream[first] or first in step.after + step.follows:
             return
@@ -59,7 +62,7 @@ def _guards(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
     for step in steps:
         sources[step.name] = frozenset([step.name]).union(*map(sources.__getitem__, step.inputs))
     checks = [step.name for step in steps if _is_check(step)]
-    outputs = [step.name for step in steps if isinstance(step.operation, op.Write | op.Sink)]
+    outputs = [s.name for s in steps if isinstance(s.operation, op.Write | op.WriteTable | op.Sink)]
     for check, output in product(checks, outputs):
         if not sources[check].isdisjoint(sources[output]):
             yield check, output
@@ -72,15 +75,53 @@ def _is_check(step: Step) -> bool:
 
 def _conflicts(steps: Sequence[Step], base: str) -> Iterator[tuple[str, str, bool]]:
     """Pairs of steps that may touch one path, the nearest first, and whether they surely do."""
-    touching = [(step.name, *paths) for step in steps if any(paths := _paths(step.operation))]
+    for first, second, pairs in _meetings(steps, _paths):
+        if any(any_overlap([one], [other], base) for one, other in pairs):
+            yield (
+                first.name,
+                second.name,
+                any(absolute(a, base) == absolute(b, base) for a, b in pairs),
+            )
+
+
+def _table_conflicts(steps: Sequence[Step]) -> Iterator[tuple[str, str, bool]]:
+    """The same for tables, whatever their connections: two accounts may share a database."""
+    for first, second, pairs in _meetings(steps, _tables):
+        are_tasks = isinstance(first.operation, op.Task) and isinstance(second.operation, op.Task)
+        if not are_tasks and any(may_be_one_table(one, other) for one, other in pairs):
+            yield first.name, second.name, any(one == other for one, other in pairs)
+
+
+def _meetings(
+    steps: Sequence[Step], touched: Callable[[op.Operation], tuple[Names, Names]]
+) -> Iterator[tuple[Step, Step, list[tuple[str, str]]]]:
+    """Pairs of steps, with what each touches where at least one of them writes."""
+    touching = [(step, *names) for step in steps if any(names := touched(step.operation))]
     for index, (second, reads, writes) in enumerate(touching):
         for first, earlier_reads, earlier_writes in reversed(touching[:index]):
             pairs = [*product(earlier_writes, reads + writes), *product(earlier_reads, writes)]
-            if any(any_overlap([one], [other], base) for one, other in pairs):
-                yield first, second, any(absolute(a, base) == absolute(b, base) for a, b in pairs)
+            yield first, second, pairs
 
 
-def _paths(operation: op.Operation) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _tables(operation: op.Operation) -> tuple[Names, Names]:
+    match operation:
+        case op.ReadTable(name=name):
+            return (name or _ANY_PATH,), ()
+        case op.WriteTable(name=name):
+            return (), (name,)
+        case op.Task(reads=reads, writes=writes):
+            return _last_parts(reads or ()), _last_parts(writes or ())
+    return (), ()
+
+
+def _last_parts(declared: Names) -> Names:
+    """A task may declare a table by its name, or by a URL that ends in it."""
+    return tuple(
+        name.rpartition("/")[2] for name in declared if "/" not in name or "postgres" in name
+    )
+
+
+def _paths(operation: op.Operation) -> tuple[Names, Names]:
     match operation:
         case op.Read(path):
             return (path,), ()

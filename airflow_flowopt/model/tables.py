@@ -10,8 +10,12 @@ _PART = r'"(?:[^"]|"")+"|[^."]+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 
+class MissingTable(FlowError):
+    """It may yet be created, so a plan can be made without it."""
+
+
 def spellings(name: str) -> list[tuple[str, ...]]:
-    """What a name may mean. As in SQL, it is in lower case unless quoted; failing that, as it is."""
+    """What a name may mean: in lower case unless quoted, as in SQL, or else just as it is."""
     if not (found := _NAME.fullmatch(name.strip())):
         raise FlowError(f"A table is called name or schema.name, not {name!r}.")
     choices = [
@@ -26,6 +30,8 @@ def may_be_one_table(first: str, second: str) -> bool:
     """Only the server knows which schema a bare name is in, and only a run what a template is."""
     if JINJA.search(first + second) or "{%" in first + second:
         return True
+    if not _NAME.fullmatch(first.strip()) or not _NAME.fullmatch(second.strip()):
+        return False
     parts = zip(*(reversed(spellings(name)[0]) for name in (first, second)), strict=False)
     return all(one.lower() == other.lower() for one, other in parts)
 

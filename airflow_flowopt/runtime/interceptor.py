@@ -28,6 +28,9 @@ class Results:
 class Interceptor:
     """Changes nothing. In each method, `real` does what a run does."""
 
+    stands_in_for_tables = False
+    """Whether what `written` is given for a table is to go no further."""
+
     uses_engines = True
     """Whether steps may leave DuckDB."""
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from psycopg import errors, pq
 
 from airflow_flowopt.engines.duckdb.quoting import MAX_DECIMAL_DIGITS
-from airflow_flowopt.engines.postgres.quoting import identifier, literal
+from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, Server, value
 from airflow_flowopt.engines.postgres.types import TEXT, PgColumn, PgType
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.schema import Column, Schema
-from airflow_flowopt.model.tables import spellings
+from airflow_flowopt.model.tables import MissingTable, spellings
 
 _TYPES = """
 SELECT CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace THEN base.typname ELSE '' END,
@@ -123,7 +123,9 @@ def query_source(server: Server, query: str) -> Source:
         return _checked(Source(sql, columns, _estimate(connection, sql), is_query=True))
 
 
-def with_fitting_types(server: Server, source: Source, is_used: Callable[[str], bool]) -> Source:
+def with_fitting_types(
+    connection: Connection, source: Source, is_used: Callable[[str], bool]
+) -> Source:
     """Settle the columns whose declared type does not say what their values are.
 
     Those that are only passed along, as `is_used` tells, travel as the text that the server prints.
@@ -136,18 +138,13 @@ def with_fitting_types(server: Server, source: Source, is_used: Callable[[str], 
     numbers = [c for c in columns if c.type.element is None and is_used(c.name)]
     if numbers:
         extents = ", ".join(map(_extent, numbers))
-        with server.reading() as connection:
-            (row,) = connection.execute(f"SELECT {extents} FROM ({source.sql}) AS source")
+        (row,) = connection.execute(f"SELECT {extents} FROM ({source.sql}) AS source")
         for column, scale, whole in zip(numbers, row[::2], row[1::2], strict=True):
             if (scale or 0) + (whole or 0) <= MAX_DECIMAL_DIGITS:
                 local = f"DECIMAL({MAX_DECIMAL_DIGITS},{scale or 0})"
                 local += "[]" * column.type.dimensions
                 columns[columns.index(column)] = replace(column, local=local)
     return replace(source, columns=tuple(columns))
-
-
-class MissingTable(FlowError):
-    pass
 
 
 def _is_open(column: PgColumn) -> bool:
@@ -161,7 +158,7 @@ def _extent(column: PgColumn) -> str:
     if column.type.dimensions:
         scale = f"(SELECT max(scale(item)) FROM unnest({name}) AS item)"
         size = f"(SELECT max(abs(item)) FROM unnest({name}) AS item)"
-    digits = f"length(ltrim(trunc(max({size}))::text, {literal('0')}))"
+    digits = f"length(ltrim(trunc(max({size}))::text, '0'))"
     return f"max({scale}), CASE WHEN max({size}) >= 1e99 THEN 99 ELSE {digits} END"
 
 

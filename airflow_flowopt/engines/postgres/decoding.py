@@ -7,7 +7,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from airflow_flowopt.engines.duckdb.quoting import literal
-from airflow_flowopt.engines.postgres.types import MOMENTS, TEXT, TIMESTAMPTZ, TIMETZ, unlisted
+from airflow_flowopt.engines.postgres.fitting import duckdb_spelling
+from airflow_flowopt.engines.postgres.types import TEXT, TIMESTAMPTZ, TIMETZ, unlisted
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.graph import column_of
 from airflow_flowopt.model.schema import Column, Schema
@@ -114,13 +115,10 @@ def _from_text(text: str, local: str) -> str:
 
 
 def _scalar(text: str, local: str) -> str:
-    if local in MOMENTS.values():
-        text = f"regexp_replace({text}, '^(\\S+)(.*) BC$', '\\1 (BC)\\2')"
-    elif local == "INTERVAL":
-        text = f"replace({text}, '+', '')"
-    elif local == "BLOB":
+    text = duckdb_spelling(text, local)
+    if local == "BLOB":
         return f"unhex({text}[3:])"
-    elif local.startswith("DECIMAL") or local == "HUGEINT":
+    if local.startswith("DECIMAL") or local == "HUGEINT":
         scale = local.partition(",")[2].rstrip(")") or "0"
         rounds = f"regexp_matches({text}, '\\.\\d{{{scale}}}\\d*[1-9]')"
         text = f"CASE WHEN {rounds} THEN error({text}) ELSE {text} END"

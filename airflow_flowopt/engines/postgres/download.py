@@ -55,8 +55,8 @@ def copy_out(
     ):
         decoder = Decoder(schema, cursor)
         pending: list[Future[None]] = []
-        with closing(_chunks(connection, select, decoder.header)) as chunks:
-            for chunk in chunks:
+        with closing(chunks(connection, select, "csv", decoder.header)) as received:
+            for chunk in received:
                 pending.append(worker.submit(lambda c: writer.add(decoder.decode(c)), chunk))
                 if len(pending) * _CHUNK_BYTES > _GROUP_BYTES or pending[0].done():
                     pending.pop(0).result()
@@ -66,9 +66,11 @@ def copy_out(
     return writer.rows
 
 
-def _chunks(connection: Connection, select: str, header: bytes) -> Generator[bytearray, None, None]:
+def chunks(
+    connection: Connection, select: str, format: str, header: bytes = b""
+) -> Generator[bytearray, None, None]:
     """Whole rows, at least once. psycopg's own loop takes longer for a row than the server does."""
-    statement = f"COPY ({select}\n) TO STDOUT (FORMAT csv)"
+    statement = f"COPY ({select}\n) TO STDOUT (FORMAT {format})"
     line = connection.pgconn
     with connection.cursor().copy(statement), selectors.DefaultSelector() as selector:
         selector.register(line.socket, selectors.EVENT_READ)

@@ -1,0 +1,90 @@
+"""The rows that a replace removes. Its condition means what it means to DuckDB, as all SQL does."""
+
+from collections.abc import Sequence
+
+from psycopg import DataError, RawCursor
+
+from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.postgres.catalog import Relation, Source, with_fitting_types
+from airflow_flowopt.engines.postgres.download import copy_out
+from airflow_flowopt.engines.postgres.fields import condition_on
+from airflow_flowopt.engines.postgres.quoting import identifier
+from airflow_flowopt.engines.postgres.server import Connection, PostgresError
+from airflow_flowopt.engines.postgres.types import TEXT, PgColumn
+from airflow_flowopt.engines.postgres.upload import as_arrays
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.schema import Column
+from airflow_flowopt.model.sql import facts
+
+_CASCADING = """
+SELECT conrelid::regclass::text FROM pg_catalog.pg_constraint
+WHERE contype = 'f' AND confrelid = %s AND confdeltype IN ('c', 'n', 'd')
+  AND (conrelid <> confrelid OR %s) LIMIT 1
+"""
+_PLACE = Column("#table", TEXT), Column("#row", TEXT)
+
+
+def delete(
+    connection: Connection,
+    table: Relation,
+    columns: Sequence[PgColumn],
+    condition: str | None,
+    session: Session,
+) -> None:
+    """Never TRUNCATE, which locks readers out, skips triggers and shows old snapshots no rows."""
+    if condition is None:
+        deleted = connection.execute(f"DELETE FROM {table.sql}").rowcount
+    else:
+        source = tested(connection, table, columns, condition)
+        connection.execute("SAVEPOINT deleting")
+        try:
+            where = condition_on(session, condition, source.columns)
+            deleted = connection.execute(f"DELETE FROM {table.sql} WHERE {where}").rowcount
+        except (Declined, DataError):
+            connection.execute("ROLLBACK TO deleting")
+            deleted = _delete_one_by_one(connection, table, source, condition, session)
+        connection.execute("RELEASE deleting")
+    if deleted:
+        refuse_cascades(connection, table, is_partial=condition is not None)
+
+
+def refuse_cascades(connection: Connection, table: Relation, *, is_partial: bool) -> None:
+    for (other,) in connection.execute(_CASCADING, [table.oid, is_partial]):
+        raise FlowError(
+            f"Replacing its rows would also delete or change those of '{other}' that refer to "
+            'them, by ON DELETE. Use mode="upsert".'
+        )
+
+
+def tested(
+    connection: Connection, table: Relation, columns: Sequence[PgColumn], condition: str
+) -> Source:
+    """The columns that a condition may read."""
+    found = facts(condition)
+    read = tuple(c for c in columns if found.reads_all or c.name.lower() in found.mentions)
+    return with_fitting_types(connection, Source(f"SELECT * FROM {table.sql}", read, 0), bool)
+
+
+def _delete_one_by_one(
+    connection: Connection, table: Relation, source: Source, condition: str, session: Session
+) -> int:
+    """DuckDB tests each row, and the server deletes those that pass by their places."""
+    if table.kind not in "rp":
+        raise FlowError("For a view, where= must be simple enough to run in PostgreSQL.")
+    names = "".join(f", {identifier(column.name)}" for column in source.columns)
+    path, schema = session.new_path(), (*_PLACE, *source.schema)
+    select = f"SELECT tableoid, ctid{names} FROM {table.sql}"
+    rows = Saved(path, schema, copy_out(connection, select, schema, session, path, "none"))
+    places = f'SELECT "#table", "#row" FROM ({rows.sql}) WHERE ({condition}\n)'
+    statement = (
+        f"DELETE FROM {table.sql} WHERE ctid = ANY($2::text[]::tid[]) "
+        "AND (tableoid, ctid) IN (SELECT * FROM unnest($1::text[]::oid[], $2::text[]::tid[]))"
+    )
+    deleted = 0
+    with RawCursor(connection) as cursor:
+        for arrays in as_arrays(places, session):
+            if cursor.execute(statement, arrays).rowcount != len(arrays[0]):
+                raise PostgresError("Rows to be replaced were changed meanwhile.", "40001")
+            deleted += cursor.rowcount
+    return deleted

@@ -1,0 +1,127 @@
+"""A write whose rows never leave the server. It runs under the snapshot of the stage's reads.
+
+Whatever is in doubt raises `Declined`. The rows then take the way through this machine, which has
+the last word on what fits, and names the column or the row that does not.
+"""
+
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.engines.postgres.catalog import Relation, describe
+from airflow_flowopt.engines.postgres.deleting import refuse_cascades, tested
+from airflow_flowopt.engines.postgres.fields import condition_on
+from airflow_flowopt.engines.postgres.quoting import identifier
+from airflow_flowopt.engines.postgres.server import Connection, Server, value
+from airflow_flowopt.engines.postgres.targets import Target
+from airflow_flowopt.engines.postgres.types import INTEGERS, PgType
+from airflow_flowopt.engines.postgres.writing import Written, claimed_table, insert, upsert
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.model.operations import WriteTable
+
+_EXACT_NUMBERS = (*INTEGERS, "numeric")
+_TEXTS = ("text", "varchar")
+_WIDER = {
+    "float8": ("int2", "int4", "float4"),
+    "timestamp": ("date", "timestamptz"),
+    "timestamptz": ("date", "timestamp"),
+}
+_IS_UNIQUE = """
+SELECT FROM pg_catalog.pg_index
+WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
+  AND indkey::int2[] <@ ARRAY(
+    SELECT attnum FROM pg_catalog.pg_attribute WHERE attrelid = indrelid AND attname = ANY(%s))
+"""
+
+
+def write_in_place(
+    server: Server,
+    connection: Connection,
+    write: WriteTable,
+    select: str,
+    target: Target,
+    session: Session,
+) -> Written:
+    given = describe(connection, select)
+    values = (
+        f"{_fitted(f'c{position}', own.type, column.type)} AS {identifier(column.name)}"
+        for position, (own, column) in enumerate(zip(given, target.columns, strict=True))
+    )
+    names = ", ".join(f"c{position}" for position in range(len(given)))
+    once = f"SELECT * FROM ({select}\n) AS given OFFSET 0"
+    rows = f"SELECT {', '.join(values)} FROM ({once}) AS given({names})"
+    table, created = claimed_table(connection, write, target)
+    if write.mode == "upsert":
+        count = _upsert(connection, table, write, rows, target)
+    elif write.mode == "append" or (created and write.where is None):
+        count = connection.execute(insert(table, target.columns, rows)).rowcount
+    else:
+        where = "true"
+        if write.where is not None:
+            columns = tested(connection, table, target.columns, write.where).columns
+            where = condition_on(session, write.where, columns)
+        count, deleted = _replace(connection, table, where, rows, target)
+        if deleted:
+            refuse_cascades(connection, table, is_partial=write.where is not None)
+        if not created:
+            _decline_if_missed(server, table, where, deleted)
+    return Written(table, count, created)
+
+
+def _replace(
+    connection: Connection, table: Relation, where: str, rows: str, target: Target
+) -> tuple[int, int]:
+    """One statement, so that rows which come from the target itself are read before they go."""
+    # Counting what is gone makes the server delete before it inserts, as unique indexes need.
+    after = f"SELECT * FROM ({rows}) AS new WHERE (SELECT count(*) FROM gone) >= 0"
+    ((count, outside, deleted),) = connection.execute(
+        f"WITH gone AS (DELETE FROM {table.sql} WHERE {where} RETURNING 1), "
+        f"added AS ({insert(table, target.columns, after)} RETURNING ({where}) IS TRUE AS inside) "
+        "SELECT count(*), count(*) FILTER (WHERE NOT inside), (SELECT count(*) FROM gone) "
+        "FROM added"
+    )
+    if outside:
+        raise Declined("some rows are outside where=")
+    return count, deleted
+
+
+def _decline_if_missed(server: Server, table: Relation, where: str, deleted: int) -> None:
+    """The snapshot hides rows that were committed after it, and those must go too."""
+    with server.transaction() as fresh:
+        if value(fresh, f"SELECT count(*) FROM {table.sql} WHERE {where}") != deleted:
+            raise Declined("the target has changed since the stage began")
+
+
+def _upsert(
+    connection: Connection, table: Relation, write: WriteTable, rows: str, target: Target
+) -> int:
+    key = [target.called(name, "key=") for name in write.key]
+    if not connection.execute(_IS_UNIQUE, [table.oid, [column.name for column in key]]).rowcount:
+        raise Declined("no unique index would show a key that was added since the stage began")
+    listed = ", ".join(identifier(column.name) for column in key)
+    keys = f"SELECT FROM new WHERE num_nulls({listed}) = 0 GROUP BY {listed}"
+    ((count, distinct),) = connection.execute(
+        f"{upsert(table, target.columns, key, rows)} "
+        f"SELECT (SELECT count(*) FROM new), count(*) FROM ({keys}) AS keys"
+    )
+    if count != distinct:
+        raise Declined("some keys are NULL or repeated")
+    return int(count)
+
+
+def _fitted(value: str, given: PgType, wanted: PgType) -> str:
+    is_unlimited = wanted.modifier < 0
+    if given.unlimited == wanted.unlimited and (is_unlimited or given.modifier == wanted.modifier):
+        return value
+    if not given.dimensions and not wanted.dimensions:
+        if is_unlimited and given.name in _WIDER.get(wanted.name, ()):
+            return f"CAST({value} AS {wanted.sql})"
+        if given.name == "float8" and wanted.name == "numeric":
+            return _checked(f"CAST(CAST({value} AS text) AS numeric)", wanted)
+        if any(given.name in kind and wanted.name in kind for kind in (_EXACT_NUMBERS, _TEXTS)):
+            return _checked(value, wanted)
+    raise Declined(f"the server would turn {given.sql} into {wanted.sql} by rules of its own")
+
+
+def _checked(value: str, wanted: PgType) -> str:
+    """Plain SQL has no way to raise but a cast that fails."""
+    converted = f"CAST({value} AS {wanted.sql})"
+    raising = f"CAST(CAST('inexact ' || CAST({value} AS text) AS int) AS {wanted.sql})"
+    return f"CASE WHEN {value} IS NULL OR {converted} = {value} THEN {converted} ELSE {raising} END"

@@ -1,0 +1,1 @@
+"""Database tables as sources and targets of a run."""

@@ -1,0 +1,107 @@
+"""The writes of one stage into tables. Each is published, in its turn, at the stage's end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.engines.duckdb.translation import named
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.tables import may_be_one_table
+from airflow_flowopt.runtime.execution.evaluation import Evaluator
+from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.workplace import Workplace
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.tables.writer import TableWriter
+
+
+class TableOutputs:
+    def __init__(self, place: Workplace, evaluator: Evaluator, nodes: Sequence[Node]) -> None:
+        self._place, self._evaluator, self._nodes = place, evaluator, nodes
+        self._writes = [node for node in nodes if isinstance(node.operation, op.WriteTable)]
+        self._is_real = not place.program.interceptor.stands_in_for_tables
+        self._keys: dict[str, str] = {}
+        self._publishers: dict[str, Callable[[], None]] = {}
+        self._in_place: list[str] = []
+
+    def done(self, keys: Mapping[str, str]) -> dict[str, None]:
+        """The writes that an earlier try committed, even if it did not live to say so."""
+        found = dict[str, None]()
+        for node in self._writes:
+            step = self._step(node)
+            # Rows that come from the target itself are other rows after each time.
+            self._keys[node.name] = "" if self._reads_replaced_by(step) else keys[node.name]
+            with self._evaluator.blamed_on(node):
+                if self._is_real and self._writer.earlier(step, self._keys[node.name]) is not None:
+                    found[node.name] = None
+        return found
+
+    def to_keep(self) -> set[str]:
+        """The reads that a retry could not repeat, were it to find only some writes published."""
+        if sum(isinstance(n.operation, op.Write | op.WriteTable) for n in self._nodes) < 2:
+            return set()
+        steps = {
+            read for node in self._writes for read in self._reads_replaced_by(self._step(node))
+        }
+        reads = (node for node in self._nodes if isinstance(node.operation, op.ReadTable))
+        return {node.name for node in reads if node.step in steps}
+
+    def prepare(self, node: Node, cleanup: ExitStack) -> None:
+        evaluator, rows = self._evaluator, None
+        # A write that is open holds locks, for which one that is published before it would wait.
+        if self._is_real and len(self._in_place) == len(self._publishers):
+            rows = evaluator.remote.written(node, partial(self._begin, node, cleanup))
+        if rows is None:
+            rows = evaluator.consume(node.inputs[0], partial(self._set_aside, node), by=node).rows
+        evaluator.settle(node, Relation("", rows, ready=True))
+
+    def publish(self, node: Node) -> None:
+        assert isinstance(node.operation, op.WriteTable)
+        self._place.catalog.databases.release()
+        with self._evaluator.blamed_on(node):
+            self._publishers[node.name]()
+        name = self._place.catalog.text(node.operation.name)
+        how = ", in the database" if node.step in self._in_place else ""
+        self._evaluator.report.notes[node.name] = f"wrote {name} ({node.operation.mode}{how})"
+
+    def _set_aside(self, node: Node, query: str) -> Relation:
+        place = self._place
+        query = place.program.interceptor.written(node, named(query, node.reads[0]), place.session)
+        if not self._is_real:
+            self._publishers[node.name] = lambda: None
+            return Relation("", place.session.save(query).rows, ready=True)
+        pending = self._writer.set_aside(self._step(node), self._keys[node.name], query)
+        self._publishers[node.name] = pending.publish
+        return Relation("", pending.rows, ready=True)
+
+    def _begin(self, node: Node, cleanup: ExitStack, select: str, schema: Schema) -> int:
+        step, flow = self._step(node), self._place.program.shape.flow
+        name = self._writer.rendered(step).name
+        for other in self._in_place:
+            if may_be_one_table(name, self._writer.rendered(flow.by_name[other]).name):
+                raise Declined(f"'{other}' writes the same table first")
+        pending = self._writer.begin_in_place(
+            step, self._keys[node.name], select, schema, cleanup, waits=not self._in_place
+        )
+        self._publishers[node.name] = pending.publish
+        self._in_place.append(node.step)
+        return pending.rows
+
+    def _reads_replaced_by(self, write: Step) -> list[str]:
+        earlier = map(self._place.program.shape.flow.by_name.__getitem__, write.follows)
+        return [step.name for step in earlier if isinstance(step.operation, op.ReadTable)]
+
+    def _step(self, node: Node) -> Step:
+        return self._place.program.shape.flow.by_name[node.step]
+
+    @cached_property
+    def _writer(self) -> "TableWriter":
+        from airflow_flowopt.runtime.tables.writer import TableWriter
+
+        place = self._place
+        return TableWriter(place.catalog, place.session, place.host, place.run, place.folder)

@@ -1,0 +1,73 @@
+"""Follows a column of a table through a flow's steps, by the names that it has in each."""
+
+from collections.abc import Iterator
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.sql import facts
+
+
+def is_used(flow: FlowSpec, source: str, column: str) -> bool:
+    """Whether anything but a table may get to see its values. In doubt, something does."""
+    return any(_looks_at(step, name) for step, name in _arrivals(flow, source, column))
+
+
+def names_at(flow: FlowSpec, source: str, column: str, write: str) -> set[str]:
+    """The names, in lower case, under which it surely reaches a write as it was read."""
+    return {name for step, name in _arrivals(flow, source, column) if step.name == write}
+
+
+def _arrivals(flow: FlowSpec, source: str, column: str) -> Iterator[tuple[Step, str]]:
+    names = {source: {column.lower()}}
+    for step in flow.steps:
+        for side, given in enumerate(step.inputs):
+            for name in sorted(names.get(given, ())):
+                yield step, name
+                names.setdefault(step.name, set()).update(_passed(step.operation, side, name))
+
+
+def _passed(operation: op.Operation, side: int, name: str) -> set[str]:
+    match operation:
+        case op.Select(columns) | op.Aggregate(columns):
+            return {name} & _lower(columns)
+        case op.Drop(columns):
+            return {name} - _lower(columns)
+        case op.Rename(pairs):
+            return {new.lower() for new, old in pairs if old.lower() == name} or {name}
+        case op.Derive(assignments):
+            functions = op.functions_in(operation)
+            fields = [column.name for function in functions for column in function.outputs]
+            return {name} - _lower([*(part.column or "" for part in assignments), *fields])
+        case op.Join(how=how, suffix=suffix) if side:
+            if how in ("semi", "anti"):
+                return set()
+            return {name, (name + suffix).lower()} if suffix else {name}
+        case op.Query() | op.Apply():
+            return set()
+        case op.Explode(column):
+            return {name} - {column.lower()}
+    return {name}
+
+
+def _looks_at(step: Step, name: str) -> bool:
+    operation = step.operation
+    texts, keys = list(op.sql_in(operation)), list[str]()
+    match operation:
+        case op.Query() | op.Apply() | op.Sink() | op.Write() | op.Union() | op.Distinct(()):
+            return True
+        case op.Join(pairs):
+            keys = [key for pair in pairs for key in pair]
+        case op.Aggregate(named) | op.Distinct(named) | op.Check(unique=named):
+            keys = list(named)
+        case op.Explode(column):
+            keys = [column]
+        case op.WriteTable(key=named, where=where):
+            keys, texts = list(named), [where] if where else []
+    for function in op.functions_in(operation):
+        keys += [*(argument.column for argument in function.arguments), *(function.group_by or ())]
+    in_sql = any(facts(text).reads_all or name in facts(text).mentions for text in texts)
+    return in_sql or name in _lower(keys)
+
+
+def _lower(names: list[str] | tuple[str, ...]) -> set[str]:
+    return {name.lower() for name in names}

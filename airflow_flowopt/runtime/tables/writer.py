@@ -1,0 +1,158 @@
+"""Takes a step's rows to its table: first checked and set aside, and later published."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.postgres.fitting import refusals
+from airflow_flowopt.engines.postgres.in_place import write_in_place
+from airflow_flowopt.engines.postgres.server import Connection, PostgresError, Server
+from airflow_flowopt.engines.postgres.targets import (
+    Target,
+    fitted_rows,
+    refuse_stray_rows,
+    target_of,
+)
+from airflow_flowopt.engines.postgres.types import PgColumn
+from airflow_flowopt.engines.postgres.writing import Written, write_rows
+from airflow_flowopt.engines.protocol import Declined
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.runtime.catalog import DataCatalog
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tables.once import Once
+from airflow_flowopt.runtime.tables.usage import names_at
+
+# For a write beside an open one of the same task, which the server cannot see to be a deadlock.
+_IMPATIENT = "SET LOCAL lock_timeout = '1s'"
+
+
+@dataclass(frozen=True)
+class Pending:
+    rows: int
+    publish: Callable[[], None]
+
+
+class TableWriter:
+    def __init__(
+        self, catalog: DataCatalog, session: Session, host: Host, run: Store, folder: Store
+    ) -> None:
+        """`folder` is that of the task which publishes, until the task is cleared."""
+        self._catalog, self._session, self._host = catalog, session, host
+        self._run, self._folder = run, folder
+
+    def write(self, step: Step, rows: Saved) -> int:
+        """All at once, for rows that are stored already."""
+        return self.stream(step, rows.sql, rows.path)
+
+    def stream(self, step: Step, query: str, key: str) -> int:
+        """For a query that gives the same rows each time. `key` stands for them."""
+        if (count := self.earlier(step, key)) is not None:
+            return count
+        rows, target = self._fitted(step, query)
+        self._catalog.databases.release()
+        write, session = self.rendered(step), self._session
+        refuse_stray_rows(rows, target, write, session)
+        return self.publish(step, key, lambda line: write_rows(line, write, rows, target, session))
+
+    def earlier(self, step: Step, key: str) -> int | None:
+        """The rows that an earlier try wrote, if one did. Raises for an append that is cleared."""
+        return self._once(step, key).earlier()
+
+    def set_aside(self, step: Step, key: str, query: str) -> Pending:
+        """Nothing reaches the server yet, and no row that it would change gets past this."""
+        fitted, target = self._fitted(step, query)
+        with refusals():
+            saved = self._session.save(fitted)
+        write, session = self.rendered(step), self._session
+        refuse_stray_rows(saved.sql, target, write, session)
+
+        def publish() -> None:
+            self.publish(step, key, lambda c: write_rows(c, write, saved.sql, target, session))
+
+        return Pending(saved.rows, publish)
+
+    def begin_in_place(
+        self, step: Step, key: str, select: str, schema: Schema, cleanup: ExitStack, *, waits: bool
+    ) -> Pending:
+        """Runs the write in a transaction that stays open. Raises `Declined` if it fails."""
+        server, target = self._server(step), self.target(step, schema)
+        try:
+            with ExitStack() as opened:
+                connection = opened.enter_context(server.transaction(server.exported_snapshot()))
+                if not waits:
+                    connection.execute(_IMPATIENT)
+                written = write_in_place(
+                    server, connection, self.rendered(step), select, target, self._session
+                )
+                cleanup.enter_context(opened.pop_all())
+        except FlowError as error:
+            state = error.sqlstate if isinstance(error, PostgresError) else ""
+            if state == "57014":  # Whoever cancelled it did not ask for a slower way.
+                raise
+            raise Declined(
+                f"the server did not take the rows as they are {state}".strip()
+            ) from None
+
+        def publish() -> None:
+            with server.explained(), closing(connection):
+                self._once(step, key).commit(connection, written)
+
+        return Pending(written.rows, publish)
+
+    def publish(self, step: Step, key: str, statements: Callable[[Connection], Written]) -> int:
+        with self._server(step).transaction() as connection:
+            written = statements(connection)
+            self._once(step, key).commit(connection, written)
+        if written.created:
+            self._host.log(f"{step.name}: created the table {written.table.sql}")
+        return written.rows
+
+    def rendered(self, step: Step) -> op.WriteTable:
+        write, catalog = step.operation, self._catalog
+        assert isinstance(write, op.WriteTable)
+        return replace(
+            write,
+            conn_id=catalog.text(write.conn_id),
+            name=catalog.text(write.name),
+            where=write.where and catalog.fill(write.where),
+        )
+
+    def target(self, step: Step, schema: Schema) -> Target:
+        with self._server(step).transaction() as connection:
+            origins = partial(self._origins, step, schema)
+            return target_of(connection, self.rendered(step).name, schema, origins)
+
+    def _fitted(self, step: Step, query: str) -> tuple[str, Target]:
+        schema = self._session.describe(query)
+        target = self.target(step, schema)
+        return fitted_rows(query, schema, target), target
+
+    def _server(self, step: Step) -> Server:
+        assert isinstance(step.operation, op.WriteTable)
+        return self._catalog.databases.server(step.operation.conn_id)
+
+    def _once(self, step: Step, key: str) -> Once:
+        server, write = self._server(step), self.rendered(step)
+        return Once(server, write, step.name, key, self._run, self._folder, self._session)
+
+    def _origins(self, write: Step, schema: Schema) -> Mapping[str, PgColumn]:
+        """By the flow's steps, and not by its plan, so that every plan creates the same table."""
+        databases = self._catalog.databases
+        flow, found = databases.flow, dict[str, list[PgColumn]]()
+        above = map(flow.by_name.__getitem__, sorted(flow.upstream(write.inputs)))
+        for read in (step for step in above if isinstance(step.operation, op.ReadTable)):
+            for column in (databases.sources.get(read.name) or databases.source(read)).columns:
+                for name in names_at(flow, read.name, column.name, write.name):
+                    found.setdefault(name, []).append(column)
+        return {
+            own.name: columns[0]
+            for own in schema
+            if (columns := found.get(own.name.lower()))
+            and all((c.type, c.local) == (columns[0].type, own.type) for c in columns)
+        }
