@@ -23,7 +23,12 @@ def explain(arguments: Namespace) -> None:
     written = flow.spec()
     with previewed(program, written, limits, local.host(), local.history().knowledge()) as catalog:
         found = explanation(written, program.shape, catalog, limits.cores)
-    found["advice"] += [{"step": step, "text": text} for step, text in suggestions(flow)]
+        found["advice"] += [{"step": step, "text": text} for step, text in suggestions(flow)]
+        if arguments.html:
+            from airflow_flowopt.ui.page import standalone_page
+
+            print(standalone_page(written, program.shape, catalog, limits.cores, found))
+            return
     if arguments.json:
         print(json.dumps(found, indent=2))
     else:

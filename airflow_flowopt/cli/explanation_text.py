@@ -19,7 +19,16 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     for title, plan in (("As written", found["written"]), ("Optimized", found)):
         console.print(f"\n{title}: {_totals(plan)}", style="bold")
         console.print(_steps(plan))
+    if (policy := _policy(found["policy"])) or len(found["pareto"]) > 1:
+        console.print(f"\nPolicy: least {found['policy']['goal']}{policy}", style="bold")
     sections = {
+        "Choices": [f"{step}: {option}" for step, option in found["choices"].items()],
+        "Moves": [
+            f"{m['producer']} -> {m['consumer']}: about {m['rows']:,.0f} rows from {m['source']} "
+            f"to {m['target']}, {_seconds(m['seconds'])}"
+            for m in found["moves"]
+        ],
+        "Pareto front, fastest first (* is chosen)": _front(found["pareto"]),
         "Changes": [
             f"{d['step']} {d['change']}: {d['reason']} [{d['rule']}]"
             for d in found["decisions"]
@@ -39,6 +48,26 @@ def print_explanation(found: Mapping[str, Any]) -> None:
         if lines:
             console.print(f"\n{title}", style="bold")
             console.print("\n".join(f"  {line}" for line in lines), soft_wrap=True)
+
+
+def _policy(policy: Mapping[str, Any]) -> str:
+    texts = {
+        "budget": "at most ${:g}",
+        "deadline": "at most {:g} s",
+        "reliability": "{:g} reliable",
+    }
+    return "".join(f", {t.format(policy[k])}" for k, t in texts.items() if policy[k] is not None)
+
+
+def _front(points: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = []
+    for point in points if len(points) > 1 else ():
+        engines = [name for name in point["engines"] if point["engines"] != ["duckdb"]]
+        lines.append(
+            f"{'*' if point['chosen'] else ' '} {_seconds(point['seconds']):>12}  "
+            f"${point['dollars']:<9,.4g} {', '.join([*point['choices'].values(), *engines])}"
+        )
+    return lines
 
 
 def _precedence(edges: Sequence[Sequence[str]]) -> list[str]:
@@ -74,16 +103,20 @@ def _totals(plan: Mapping[str, Any]) -> str:
 
 def _steps(plan: Mapping[str, Any]) -> Table:
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for heading in ("task", "step", "kind"):
+    for heading in ("task", "step", "kind", "engine"):
         table.add_column(heading, overflow="fold")
     for heading in ("rows in", "rows out", "work"):
         table.add_column(heading, justify="right")
     for task in plan["tasks"]:
+        if not task["steps"]:
+            table.add_row(task["task_id"], "", task["role"].replace("_", " "))
         for index, name in enumerate(task["steps"]):
             step = plan["steps"][name]
             rows = (f"{step[side]:,.0f}" for side in ("rows_in", "rows_out"))
             task_id = "" if index else task["task_id"]
-            table.add_row(task_id, name, step["kind"], *rows, _seconds(step["seconds"]))
+            table.add_row(
+                task_id, name, step["kind"], step["engine"], *rows, _seconds(step["seconds"])
+            )
     return table
 
 

@@ -1,23 +1,40 @@
 """All that there is to say of a plan, as plain data for a terminal, JSON or a page."""
 
-from dataclasses import asdict
+from collections import Counter
+from dataclasses import asdict, replace
 from typing import Any
 
+from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.plan import Decision, Plan, Shape
+from airflow_flowopt.model.plan import Decision, Plan, Segment, Shape
+from airflow_flowopt.model.policy import DUCKDB, Policy
 from airflow_flowopt.model.serialization import FORMAT_VERSION
 from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, savings_by_annotation
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.optimizer.placement import Unmet
+from airflow_flowopt.optimizer.placement.front import pareto_front
+from airflow_flowopt.optimizer.placement.sizing import held_by
+from airflow_flowopt.optimizer.placement.solving import goal_of
+from airflow_flowopt.optimizer.planning import plan, prepared
 from airflow_flowopt.optimizer.proposals import as_scheduled, better_shape
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.tuning import tuned
 
 
-def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
+def next_plan(shape: Shape, catalog: Catalog, cores: int) -> Plan:
+    """The one that the next run would use."""
     every_stage = [stage for segment in shape.segments for stage in stages(shape.flow, segment)]
-    chosen = tuned(shape, catalog, cores, every_stage)[0]
+    return tuned(shape, catalog, cores, every_stage)[0]
+
+
+def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
+    """Raises `Unmet` if no plan meets the flow's policy."""
+    chosen, policy = next_plan(shape, catalog, cores), written.policy
+    if chosen.placement.unmet:
+        raise Unmet(chosen.placement.unmet)
+    plain = replace(written, policy=Policy(engines=None if policy == Policy() else (DUCKDB,)))
+    model = prepared(shape, catalog, cores)[1].model
     refusals: list[Decision] = []
     better = better_shape(written, shape, as_scheduled(catalog.knowledge), refusals)
     decisions = dict.fromkeys((*shape.decisions, *refusals, *chosen.decisions))
@@ -26,7 +43,12 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
         "flow": written.id,
         "objective": written.objective,
         **_summary(chosen),
-        "choices": {},
+        "policy": {
+            "goal": goal_of(written.objective, policy),
+            **{name: getattr(policy, name) for name in ("budget", "deadline", "reliability")},
+            "engines": [DUCKDB, *sorted({offer.site.engine for offer in catalog.offers})],
+        },
+        "pareto": [asdict(point) for point in pareto_front(chosen, model, catalog)],
         "runs_learned_from": catalog.knowledge.runs,
         "decisions": [asdict(decision) for decision in decisions],
         "proposal": better.sentence if better else None,
@@ -43,7 +65,7 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
             }
             for name, saving in savings_by_annotation(written, chosen, catalog, cores)
         ],
-        "written": _summary(plan(shape_of(written, optimize=False), catalog, cores)),
+        "written": _summary(plan(shape_of(plain, optimize=False), catalog, cores)),
     }
 
 
@@ -53,7 +75,8 @@ def _summary(planned: Plan) -> dict[str, Any]:
         "tasks": [
             {
                 "task_id": segment.task_id,
-                "engine": "airflow" if planned.shape.is_foreign(segment) else segment.engine,
+                "role": segment.role,
+                **_engines(planned, segment),
                 "steps": list(planned.order_in(segment)),
                 "upstream": [*segment.needs, *segment.follows],
             }
@@ -61,20 +84,53 @@ def _summary(planned: Plan) -> dict[str, Any]:
         ],
         "estimate": _estimate(planned),
         "steps": {label: _step(planned, label) for label in planned.order},
+        "choices": {node.label: name for node in planned.graph if (name := option_of(node))},
+        "moves": [
+            {
+                **asdict(move),
+                "producer": planned.graph[move.producer].label,
+                "consumer": planned.graph[move.consumer].label,
+            }
+            for move in planned.placement.moves
+        ],
+    }
+
+
+def _engines(planned: Plan, segment: Segment) -> dict[str, Any]:
+    """A task goes by the engine to which it hands the most steps."""
+    if planned.shape.is_foreign(segment):
+        return {"engine": "airflow", "engines": ["airflow"], "resources": []}
+    nodes = [node for node in planned.graph if node.step in segment.steps]
+    sites = Counter(planned.sites[node.name] for node in nodes if node.name in planned.sites)
+    resources = [asdict(site) for site in sites]
+    if local := [node for node in nodes if node.name not in planned.sites]:
+        held = held_by(local, planned.graph, planned.estimate.nodes)
+        resources.append({"engine": DUCKDB, "memory": round(held)})
+    return {
+        "engine": sites.most_common(1)[0][0].engine if sites else segment.engine,
+        "engines": list(dict.fromkeys(each["engine"] for each in resources)),
+        "resources": resources,
     }
 
 
 def _estimate(planned: Plan) -> dict[str, float]:
     estimate = planned.estimate
-    return {"seconds": estimate.seconds, "dollars": estimate.dollars, "work": estimate.work}
+    return {
+        "seconds": estimate.seconds,
+        "dollars": estimate.dollars,
+        "work": estimate.work,
+        "reliability": planned.placement.reliability,
+    }
 
 
 def _step(planned: Plan, label: str) -> dict[str, Any]:
     nodes = planned.graph.work_of(label)
     names, estimates = {node.name for node in nodes}, planned.estimate.nodes
+    elsewhere = (planned.sites[node.name].engine for node in nodes if node.name in planned.sites)
     inner = {name for node in nodes for name in node.inputs}
     return {
         "kind": nodes[0].traits.kind,
+        "engine": "airflow" if nodes[0].operation.verb == "task" else next(elsewhere, DUCKDB),
         "rows_in": sum(estimates[n.name].rows_in for n in nodes if names.isdisjoint(n.inputs)),
         "rows_out": sum(estimates[name].rows_out for name in sorted(names - inner)),
         "seconds": sum(estimates[node.name].seconds for node in nodes),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from airflow_flowopt.costs.objectives import estimate
 from airflow_flowopt.model import operations as op
@@ -11,6 +12,7 @@ from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.plan import Plan, Shape
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.ordering import reordered
+from airflow_flowopt.optimizer.placement import is_open, placed, plan_of, settled
 from airflow_flowopt.optimizer.planning import plan, prepared, rewritten
 from airflow_flowopt.optimizer.precedence import chains, precedence
 from airflow_flowopt.optimizer.sequencing import ranked_orders
@@ -26,6 +28,11 @@ def alternatives(shape: Shape, catalog: Catalog, cores: int) -> list[Plan]:
     """The best orders by the latest estimates. Each differs from the first in one chain."""
     written, context = prepared(shape, catalog, cores)
     chosen = rewritten(written, context)[1]
+    has_choices = is_open(shape, catalog)
+    place = partial(placed, shape, model=context.model, catalog=catalog)
+    if has_choices:
+        chosen, found = settled(chosen, context, place)
+        chosen = found.applied_to(chosen)
     graphs = [chosen]
     if shape.applies("order_steps"):
         for chain in sorted(chains(chosen), key=len, reverse=True)[:_MOST_CHAINS]:
@@ -34,9 +41,14 @@ def alternatives(shape: Shape, catalog: Catalog, cores: int) -> list[Plan]:
             graphs += [reordered(chosen, chain, order) for order in orders]
     by_order: dict[tuple[str, ...], Plan] = {}
     for graph in [chosen, *sorted(graphs[1:], key=context.orderer.score)]:
-        found = Plan(shape, graph, estimate(shape, graph, context.model, catalog.knowledge))
-        by_order.setdefault(found.order, found)
-    return list(by_order.values())[:_ALTERNATIVES]
+        other = Plan(shape, graph, estimate(shape, graph, context.model, catalog.knowledge))
+        by_order.setdefault(other.order, other)
+    plans = list(by_order.values())[:_ALTERNATIVES]
+    if not has_choices:
+        return plans
+    first, *others = (plan_of(place(each.graph), context.model) for each in plans)
+    possible = (each for each in others if not each.placement.unmet)
+    return [first, *sorted(possible, key=lambda each: each.estimate.seconds)]
 
 
 def precedence_edges(shape: Shape, catalog: Catalog) -> list[tuple[str, str]]:

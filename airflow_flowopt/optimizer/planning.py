@@ -1,6 +1,7 @@
 """Plans the work inside a shape's segments, with whatever is known of the data by then."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.objectives import estimate
@@ -11,6 +12,8 @@ from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.guards import guarded
 from airflow_flowopt.optimizer.lowering import Catalog, lower
 from airflow_flowopt.optimizer.ordering import Orderer
+from airflow_flowopt.optimizer.placement import Placed, is_open, placed, plan_of, settled
+from airflow_flowopt.optimizer.placement.reasons import moves_for_engines, reasons
 from airflow_flowopt.optimizer.refusals import refusals
 from airflow_flowopt.optimizer.rules import RULES, Rule
 from airflow_flowopt.optimizer.rules.order_steps import order_steps
@@ -31,16 +34,23 @@ def plan(
     catalog = catalog or Catalog()
     written, context = prepared(shape, catalog, cores, skipped, beliefs)
     unordered, graph = rewritten(written, context)
+    chosen = None
+    if is_open(shape, catalog):
+        graph, chosen = _placed_and_ordered(unordered, graph, context, catalog)
     if shape.applies(order_steps.__name__):
         context.decisions.extend(refusals(graph, order_steps.__name__))
     if shape.applies(SHARE_CALLS):
         context.decisions.extend(_shared_calls(graph))
-    graph = guarded(unordered, graph)
-    decisions = tuple(dict.fromkeys(context.decisions))
     latest = (
         context.model if beliefs is None else CostModel(written, cores, catalog.knowledge.models)
     )
-    return Plan(shape, graph, estimate(shape, graph, latest, catalog.knowledge), decisions)
+    if chosen:
+        found = plan_of(chosen, latest)
+        context.decisions.extend(reasons(chosen, found.sites))
+    else:
+        graph = guarded(unordered, graph)
+        found = Plan(shape, graph, estimate(shape, graph, latest, catalog.knowledge))
+    return replace(found, decisions=tuple(dict.fromkeys(context.decisions)))
 
 
 def rewritten(graph: Graph, context: Context) -> tuple[Graph, Graph]:
@@ -65,6 +75,21 @@ def prepared(
     model = CostModel(graph, cores, catalog.knowledge.models if beliefs is None else beliefs)
     orderer = Orderer(shape, model, enabled=shape.applies(order_steps.__name__))
     return graph, Context(shape, model, orderer)
+
+
+def _placed_and_ordered(
+    unordered: Graph, ordered: Graph, context: Context, catalog: Catalog
+) -> tuple[Graph, Placed]:
+    def place(graph: Graph) -> Placed:
+        return placed(context.shape, guarded(unordered, graph), context.model, catalog)
+
+    graph, chosen = settled(ordered, context, place)
+    if graph is not ordered:
+        moved = {n.label for n in graph if unordered.ancestors[n.name] - graph.ancestors[n.name]}
+        undone = {(order_steps.__name__, node.label) for node in graph if node.label not in moved}
+        context.decisions[:] = (d for d in context.decisions if (d.rule, d.step) not in undone)
+        context.decisions.extend(moves_for_engines(ordered, graph, chosen.sites))
+    return chosen.applied_to(graph), chosen
 
 
 def _shared_calls(graph: Graph) -> Iterator[Decision]:

@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from airflow_flowopt.costs import priors
+from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.costs.statistics import Beliefs, Tuning
 from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.plan import Decision, Plan, Shape
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
@@ -28,6 +30,8 @@ def tuned(
     known = catalog.knowledge
     if not known.models or not shape.applies(RETUNE):
         return plan(shape, catalog, cores, skipped, {}), {}
+    if shape.flow.policy.has_limits:  # Only the latest beliefs can say what keeps them.
+        return plan(shape, catalog, cores, skipped), known.models
     tunings = [known.tunings.get(stage_id(stage), Tuning({})) for stage in stages]
     beliefs = {key: model for tuning in tunings for key, model in tuning.beliefs.items()}
     current, best = (plan(shape, catalog, cores, skipped, by) for by in (beliefs, None))
@@ -50,7 +54,12 @@ def stage_id(stage: Stage) -> str:
 
 def signature(planned: Plan, stage: Stage) -> str:
     work = [node for node in planned.graph if node.step in stage and not node.is_bookkeeping]
-    return digest([(node.key, node.name) for node in work])[:12]
+    return digest([(node.key, node.name, *_how(planned, node)) for node in work])[:12]
+
+
+def _how(planned: Plan, node: Node) -> list[object]:
+    site = planned.sites.get(node.name)
+    return [*([site.engine, site.degree] if site else []), *filter(None, [option_of(node)])]
 
 
 def _verdict(stage: Stage, tuning: Tuning, current: Plan, best: Plan) -> Decision | None:
@@ -59,20 +68,33 @@ def _verdict(stage: Stage, tuning: Tuning, current: Plan, best: Plan) -> Decisio
     before, after = _cost(current, stage), _cost(best, stage)
     gain = max(1 - after / before, 0.0) if before else 0.0
     needed = _CLEAR_GAIN if tuning.beliefs else _CLEAR_GAIN_OVER_GUESSES
+    ways = [
+        {n.name: _how(each, n) for n in each.graph if n.step in stage} for each in (current, best)
+    ]
+    what = "order" if all(ways[1].get(n, how) == how for n, how in ways[0].items()) else "placement"
     if signature(best, stage) in tuning.taken_back:
-        reason = "keeps its order: the one that looks better was tried, and measured worse"
+        reason = f"keeps its {what}: the one that looks better was tried, and measured worse"
     elif gain < needed or before - after < _LEAST_SECONDS:
-        reason = f"keeps its order: another would save {before - after:.2f} s, which is not clear"
+        reason = f"keeps its {what}: another would save {before - after:.2f} s, which is not clear"
     else:
         return Decision(
             RETUNE,
             "moved",
             stage_id(stage),
-            f"has a new order, which by measurements saves {gain:.0%}",
+            f"has a new {what}, which by measurements saves {gain:.0%}",
         )
     return Decision(RETUNE, "refused", stage_id(stage), reason)
 
 
 def _cost(planned: Plan, stage: Stage) -> float:
-    nodes = [planned.estimate.nodes[node.name] for node in planned.graph if node.step in stage]
-    return sum(node.seconds + node.dollars * priors.SECONDS_PER_DOLLAR for node in nodes)
+    costs = planned.placement.charges or planned.estimate.nodes
+    own = [costs[node.name] for node in planned.graph if node.step in stage]
+    if planned.shape.flow.objective == "money" and planned.estimate.dollars:
+        return sum(each.dollars * priors.SECONDS_PER_DOLLAR for each in own)
+    # Placement spends what it may to save time, so only the price of calls weighs against that.
+    paid = (
+        node.function.price * planned.estimate.nodes[node.name].calls
+        for node in planned.graph
+        if node.step in stage and node.function
+    )
+    return sum(each.seconds for each in own) + sum(paid) * priors.SECONDS_PER_DOLLAR
