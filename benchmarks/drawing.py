@@ -66,7 +66,8 @@ def main() -> None:
                 *(opened(page, steps) for _ in range(asked.rounds)), strict=True
             )
             print(
-                f"| {steps} | {boxes[0]:,} | {statistics.median(drawing):.2f} s, {max(drawing):.2f} s "
+                f"| {steps} | {boxes[0]:,} "
+                f"| {statistics.median(drawing):.2f} s, {max(drawing):.2f} s "
                 f"| {whole[0]:.2f} s, {statistics.median(whole):.2f} s |",
                 flush=True,
             )

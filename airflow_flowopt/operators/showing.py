@@ -4,35 +4,42 @@ It all follows from the file, its lock and the settings, so it never makes a new
 """
 
 import json
+from collections.abc import Callable
 from typing import Any
+
+from airflow.sdk import get_parsing_context
 
 from airflow_flowopt.costs.statistics import Beliefs, Knowledge
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.plan import Plan
+from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.plan_link import add_plan_link
 from airflow_flowopt.optimizer.mermaid import plan_in_markdown
+from airflow_flowopt.optimizer.planning import plan
 
 
 def show(
     dag: Any,
     written: FlowSpec,
-    planned: Plan,
+    shape: Shape,
     place: FlowInDag,
     holder: Any,
     *,
     rewritten: bool = False,
-    locked: Beliefs | None = None,
+    locked: Callable[[], Beliefs] = dict,
 ) -> None:
     """`holder` is the task in whose `doc_json` the plan is kept."""
+    for task_id in place.task_ids.values():
+        add_plan_link(dag.get_task(task_id))
+    if get_parsing_context().task_id is not None:
+        return  # A worker parses the file for each task, and shows nothing.
+    planned = plan(shape) if isinstance(shape, Shape) else shape
     embedded = {
         "flow": document(written),
         "plan": document(planned),
-        "locked": document(Knowledge(models=locked or {})),
+        "locked": document(Knowledge(models=locked() if callable(locked) else locked)),
         "place": {"name": place.name, "task_ids": dict(place.task_ids), "rewritten": rewritten},
     }
     holder.doc_json = json.dumps(embedded, separators=(",", ":"))
     dag.doc_md = "\n\n".join(filter(None, [dag.doc_md, plan_in_markdown(place.name, planned)]))
-    for task_id in place.task_ids.values():
-        add_plan_link(dag.get_task(task_id))
