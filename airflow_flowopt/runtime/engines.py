@@ -11,11 +11,11 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from airflow_flowopt.engines.duckdb.session import Session
-from airflow_flowopt.engines.protocol import GROUP, Declined, Engine, Surroundings, Work
+from airflow_flowopt.engines.protocol import GROUP, Engine, Surroundings, Work
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.graph import Graph, Node, slots
+from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import DUCKDB, Offer, Site
 from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.runtime.host import Host
@@ -114,16 +114,9 @@ class _Task:
         return self.store.root / self.store.relative("engines")
 
     def shipped(self, node: Node, types: Mapping[str, str]) -> Any:
-        from airflow_flowopt.runtime.functions.failures import Aborted
         from airflow_flowopt.runtime.functions.remote import shipped
 
-        assert node.function
-        implementation = self.program.implementations[node.function.key]
-        taken = [types[slot] for slot in slots(node.reads[0])]
-        try:
-            return shipped(node.function, implementation, self.host, taken)
-        except Aborted as reason:
-            raise Declined(str(reason)) from None
+        return shipped(node, self.program, self.host, types)
 
 
 def _engine_class(name: str) -> Callable[[Site, Surroundings], Engine[Any]]:

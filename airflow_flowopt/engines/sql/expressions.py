@@ -109,14 +109,16 @@ class Expressions:
             raise self._unlisted("a window with EXCLUDE")
         groups = [self.keyed("group", self.field(part)).sql for part in tree["partitions"]]
         keys = list(map(self.key, tree["orders"]))
-        keys = list(given) if not keys and goes_by_place(tree) else keys
+        by_place = goes_by_place(tree)
+        keys = list(given) if not keys and by_place else keys
         clauses = [f"PARTITION BY {', '.join(groups)}"] if groups else []
-        if keys or tree["type"] != "WINDOW_AGGREGATE":
+        if keys or by_place or tree["type"] != "WINDOW_AGGREGATE":
             # Some engines insist on an order.
             clauses.append(
                 order_by(keys) if keys else f"ORDER BY {self._constant(None, 'INTEGER')}"
             )
-        clauses += [self._frame(tree)] if tree["type"] in _FRAMED else []
+        # Without an order, all rows are peers, so only a frame by rows leaves any out.
+        clauses += [self._frame(tree)] if tree["type"] in _FRAMED and (keys or by_place) else []
         over = f" OVER ({' '.join(clauses)})"
         if tree["type"] == "WINDOW_AGGREGATE":
             value = self._aggregate(tree, False, over)

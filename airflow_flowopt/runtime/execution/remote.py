@@ -90,10 +90,13 @@ class Remote:
         waiting.nodes.add(node.name)
         if isinstance(node.operation, op.Check):
             waiting.unchecked.add(node.name)
-        elif isinstance(node.operation, op.SkipIfEmpty):
+        elif node.traits.has_effect:
             self._run(node, None, _count)
-            if self._evaluator.report.rows[node.name] == 0:
-                raise Skipped(node.step, "it has no rows")
+        if (
+            isinstance(node.operation, op.SkipIfEmpty)
+            and not self._evaluator.report.rows[node.name]
+        ):
+            raise Skipped(node.step, "it has no rows")
         return True
 
     def written(self, node: Node, write: Callable[[str, Schema], int]) -> int | None:
