@@ -17,7 +17,6 @@ from airflow_flowopt.operators.foreign import condition_hook
 from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
-from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
@@ -77,7 +76,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     )
     sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
     holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
-    show(sensor.dag, written, plan(shape), in_dag, holder, locked=program.locked())
+    show(sensor.dag, written, shape, in_dag, holder, locked=program.locked)
 
 
 def _own_steps(shape: Shape, segment: Segment) -> tuple[Step, ...]:
