@@ -89,7 +89,7 @@ class Exchange:
         return Local(sql, rows, sum(Path(path).stat().st_size for path in paths))
 
     def require_whole(self, place: UPath, rows: int) -> None:
-        """Where one executor has a folder of its own by that name, Spark loses its part unawares."""
+        """Spark does not miss the part of an executor that has its own folder of that name."""
         import pyarrow.parquet as pq
 
         found = 0

@@ -23,8 +23,11 @@ _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY", "BIT_PACKED"}
 _ENCODINGS |= {"DELTA_BINARY_PACKED", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _SAME = {
-    **{"bool": "BOOLEAN", "float": "FLOAT", "double": "DOUBLE", "date32[day]": "DATE"},
-    **{"int8": "TINYINT", "int16": "SMALLINT", "int32": "INTEGER", "int64": "BIGINT"},
+    **{f"int{8 << n}": name for n, name in enumerate(("TINYINT", "SMALLINT", "INTEGER", "BIGINT"))},
+    "bool": "BOOLEAN",
+    "float": "FLOAT",
+    "double": "DOUBLE",
+    "date32[day]": "DATE",
     **dict.fromkeys(("string", "large_string", "string_view"), "VARCHAR"),
     **dict.fromkeys(("binary", "large_binary", "binary_view"), "BLOB"),
     "timestamp[us]": "TIMESTAMP",

@@ -12,17 +12,17 @@ from airflow_flowopt.engines.sql.patterns import portable_pattern
 # Unicode's space separators, which DuckDB trims.
 _SPACES = text(" \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
 _PLAIN_INTEGER = "{0} RLIKE " + text(r"\A-?[0-9]+\z")
+_LAST_CASED, _SURROGATES = 0x20000, range(0xD800, 0xE000)
 _SIDES = {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}
 
 
 @cache
 def _letters(function: str) -> str:
     """DuckDB's own table, since Java's Unicode is of another year, and makes SS of a sharp s."""
+    letters = "".join(chr(n) for n in range(ord("A"), _LAST_CASED) if n not in _SURROGATES)
     with duckdb.connect() as connection:
-        pairs = connection.sql(
-            f"SELECT c, {function}(c) FROM (SELECT chr(n::INT) c FROM range(65, 131072) t(n) "
-            f"WHERE n NOT BETWEEN 55296 AND 57343) WHERE c != {function}(c) ORDER BY c"
-        ).fetchall()
+        ((changed,),) = connection.execute(f"SELECT {function}(?)", [letters]).fetchall()
+    pairs = [pair for pair in zip(letters, changed, strict=True) if pair[0] != pair[1]]
     return ", ".join(text("".join(side)) for side in zip(*pairs, strict=True))
 
 
