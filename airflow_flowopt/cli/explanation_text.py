@@ -109,7 +109,7 @@ def _steps(plan: Mapping[str, Any]) -> Table:
         table.add_column(heading, justify="right")
     for task in plan["tasks"]:
         if not task["steps"]:
-            table.add_row(task["task_id"], "", task["role"].replace("_", " "))
+            table.add_row(task["task_id"], "", "transfer")
         for index, name in enumerate(task["steps"]):
             step = plan["steps"][name]
             rows = (f"{step[side]:,.0f}" for side in ("rows_in", "rows_out"))

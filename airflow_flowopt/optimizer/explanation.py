@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.plan import Decision, Plan, Segment, Shape
 from airflow_flowopt.model.policy import DUCKDB, Policy
 from airflow_flowopt.model.serialization import FORMAT_VERSION
@@ -75,8 +76,7 @@ def _summary(planned: Plan) -> dict[str, Any]:
         "tasks": [
             {
                 "task_id": segment.task_id,
-                "role": segment.role,
-                **_engines(planned, segment),
+                "engine": _engine(planned, segment),
                 "steps": list(planned.order_in(segment)),
                 "upstream": [*segment.needs, *segment.follows],
             }
@@ -85,6 +85,7 @@ def _summary(planned: Plan) -> dict[str, Any]:
         "estimate": _estimate(planned),
         "steps": {label: _step(planned, label) for label in planned.order},
         "choices": {node.label: name for node in planned.graph if (name := option_of(node))},
+        "resources": {each.task_id: _resources(planned, each) for each in planned.shape.segments},
         "moves": [
             {
                 **asdict(move),
@@ -96,21 +97,28 @@ def _summary(planned: Plan) -> dict[str, Any]:
     }
 
 
-def _engines(planned: Plan, segment: Segment) -> dict[str, Any]:
+def _engine(planned: Plan, segment: Segment) -> str:
     """A task goes by the engine to which it hands the most steps."""
     if planned.shape.is_foreign(segment):
-        return {"engine": "airflow", "engines": ["airflow"], "resources": []}
-    nodes = [node for node in planned.graph if node.step in segment.steps]
-    sites = Counter(planned.sites[node.name] for node in nodes if node.name in planned.sites)
-    resources = [asdict(site) for site in sites]
-    if local := [node for node in nodes if node.name not in planned.sites]:
-        held = held_by(local, planned.graph, planned.estimate.nodes)
-        resources.append({"engine": DUCKDB, "memory": round(held)})
-    return {
-        "engine": sites.most_common(1)[0][0].engine if sites else segment.engine,
-        "engines": list(dict.fromkeys(each["engine"] for each in resources)),
-        "resources": resources,
-    }
+        return "airflow"
+    sites = _sites(planned, segment)
+    return sites.most_common(1)[0][0].engine if sites else segment.engine
+
+
+def _sites(planned: Plan, segment: Segment) -> Counter[Site]:
+    own = (
+        site for name, site in planned.sites.items() if planned.graph[name].step in segment.steps
+    )
+    return Counter(own)
+
+
+def _resources(planned: Plan, segment: Segment) -> list[dict[str, Any]]:
+    steps = () if planned.shape.is_foreign(segment) else set(segment.steps)
+    local = [
+        node for node in planned.graph if node.step in steps and node.name not in planned.sites
+    ]
+    held = Site(memory=round(held_by(local, planned.graph, planned.estimate.nodes)))
+    return [asdict(site) for site in (*_sites(planned, segment), *([held] if local else []))]
 
 
 def _estimate(planned: Plan) -> dict[str, float]:
