@@ -98,7 +98,8 @@ class LocalRun:
             / folder_name(self._request.run_id)
         )
         if len(shape.segments) > 1:
-            refuse_bad_input(self._program, limits, self.host())
+            known = self.history().knowledge() if shape.flow.policy.has_limits else None
+            refuse_bad_input(self._program, limits, self.host(), known)
         if (beginning := folder.read(_BEGINNING, Beginning)) is None:
             with scratch_folder() as scratch:
                 folder.write(_BEGINNING, beginning := Beginning(self._now.isoformat()), scratch)

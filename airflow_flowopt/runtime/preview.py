@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.operations import Read, Task
-from airflow_flowopt.optimizer.planning import prepared
+from airflow_flowopt.model.operations import Read, ReadTable, Task
+from airflow_flowopt.model.tables import MissingTable
+from airflow_flowopt.optimizer.placement import refuse_unmet
+from airflow_flowopt.optimizer.planning import plan, prepared
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.files import MissingInput
 from airflow_flowopt.runtime.host import Host
@@ -22,7 +24,7 @@ def previewed(
 ) -> Iterator[DataCatalog]:
     """A catalog of the written flow's sources that are there already. It logs the others."""
     # A file that a step waits for may be there from an earlier run, but not an XCom or the like.
-    not_reads = [step.name for step in flow.steps if not isinstance(step.operation, Read)]
+    not_reads = [s.name for s in flow.steps if not isinstance(s.operation, Read | ReadTable)]
     with _catalog(program, limits, host) as catalog:
         catalog.knowledge = program.with_locked(known)
         catalog.here = here = flow.by_name.keys() - flow.awaiting(flow.by_name, not_reads)
@@ -30,14 +32,16 @@ def previewed(
             try:
                 catalog.source(step)
             except FlowError as error:
-                if not isinstance(error, MissingInput) and not step.predecessors:
+                if not isinstance(error, MissingInput | MissingTable) and not step.predecessors:
                     raise step.error(error) from None
                 here.remove(step.name)
                 host.log(f"The columns of '{step.name}' are not known yet. {error}")
         yield catalog
 
 
-def refuse_bad_input(program: Program, limits: Limits, host: Host) -> None:
+def refuse_bad_input(
+    program: Program, limits: Limits, host: Host, known: Knowledge | None = None
+) -> None:
     """Find, before the first of several tasks has written anything, what would stop a later one."""
     flow = program.shape.flow
     uncertain = (
@@ -49,6 +53,9 @@ def refuse_bad_input(program: Program, limits: Limits, host: Host) -> None:
         later = flow.needless_without(uncertain) | flow.awaiting(flow.by_name, flow.by_name)
         catalog.here = flow.by_name.keys() - later
         prepared(program.shape, catalog, limits.cores)
+        if flow.policy.has_limits:
+            catalog.knowledge = program.with_locked(known or Knowledge())
+            refuse_unmet(plan(program.shape, catalog, limits.cores))
 
 
 @contextmanager
@@ -57,4 +64,8 @@ def _catalog(program: Program, limits: Limits, host: Host) -> Iterator[DataCatal
         scratch_folder() as scratch,
         open_session(program, scratch, datetime.now(UTC), limits, host) as session,
     ):
-        yield DataCatalog(program, session, host)
+        catalog = DataCatalog(program, session, host)
+        try:
+            yield catalog
+        finally:
+            pass

@@ -13,6 +13,7 @@ from airflow_flowopt.optimizer.lowering import SPLIT_QUERIES
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.tuning import signature, stage_id, tuned
+from airflow_flowopt.runtime import placing
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.execution.stage import Stage
 from airflow_flowopt.runtime.history import History
@@ -50,18 +51,21 @@ def _run_stage(
     skip: Callable[[str, str], set[str]],
 ) -> None:
     shape, name, earlier = place.program.shape, stage_id(stage), place.checkpoints.tunings
+    placing.recall(place, name)
     if name in earlier:
         beliefs = earlier[name]
         planned = plan(shape, place.catalog, place.cores, skipped, beliefs)
     else:
         planned, beliefs = tuned(shape, place.catalog, place.cores, [stage], skipped)
         place.checkpoints = replace(place.checkpoints, tunings={**earlier, name: beliefs})
+    placing.refuse_unmet(planned)
     for decision in planned.decisions:
         if decision.step in steps and decision.change != "refused":
             place.host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
     before, running = place.seconds, Stage(place, planned, steps)
     try:
-        running.run(skip)
+        with placing.adopted(place, planned, name, steps):
+            running.run(skip)
     except StepError as error:
         if not running.may_repeat or not _is_part_of_query(planned, error.step):
             raise
