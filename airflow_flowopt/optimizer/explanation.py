@@ -12,7 +12,7 @@ from airflow_flowopt.model.policy import DUCKDB, Policy
 from airflow_flowopt.model.serialization import FORMAT_VERSION
 from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, savings_by_annotation
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.placement import Unmet
+from airflow_flowopt.optimizer.placement import refuse_unmet
 from airflow_flowopt.optimizer.placement.front import pareto_front
 from airflow_flowopt.optimizer.placement.sizing import held_by
 from airflow_flowopt.optimizer.placement.solving import goal_of
@@ -32,8 +32,7 @@ def next_plan(shape: Shape, catalog: Catalog, cores: int) -> Plan:
 def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
     """Raises `Unmet` if no plan meets the flow's policy."""
     chosen, policy = next_plan(shape, catalog, cores), written.policy
-    if chosen.placement.unmet:
-        raise Unmet(chosen.placement.unmet)
+    refuse_unmet(chosen)
     plain = replace(written, policy=Policy(engines=None if policy == Policy() else (DUCKDB,)))
     model = prepared(shape, catalog, cores)[1].model
     refusals: list[Decision] = []

@@ -15,7 +15,8 @@ from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.placement import Charge, Site, Terms
 from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.policy import DUCKDB
-from airflow_flowopt.optimizer.placement import PLACEMENT_RULES, Unmet, is_open
+from airflow_flowopt.optimizer.placement import PLACEMENT_RULES, is_open
+from airflow_flowopt.optimizer.placement import refuse_unmet as refuse_unmet
 from airflow_flowopt.optimizer.placement.options import key_of, menus_of
 from airflow_flowopt.optimizer.placement.sizing import MIB, held_by, local_size
 from airflow_flowopt.runtime.store import Store, folder_name
@@ -59,9 +60,7 @@ def recall(place: Workplace, stage: str) -> None:
 
 @contextmanager
 def adopted(place: Workplace, planned: Plan, stage: str, steps: Collection[str]) -> Iterator[None]:
-    """Around a stage's run. A plan that does not meet the policy is refused before it starts."""
-    if planned.placement.unmet:
-        raise Unmet(planned.placement.unmet)
+    """Around a stage's run: records its placement, and says by which its measurements were taken."""
     nodes = [node for node in planned.graph if node.step in steps]
     if planned.placement.charges:
         record = _placing(planned, nodes, place.catalog.terms)

@@ -21,7 +21,16 @@ from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS
 from airflow_flowopt.optimizer.placement.reordering import ORDER_FOR_ENGINES, settled
 from airflow_flowopt.optimizer.placement.sizing import sized
 
-__all__ = ["PLACEMENT_RULES", "Placed", "Unmet", "is_open", "placed", "plan_of", "settled"]
+__all__ = [
+    "PLACEMENT_RULES",
+    "Placed",
+    "Unmet",
+    "is_open",
+    "placed",
+    "plan_of",
+    "refuse_unmet",
+    "settled",
+]
 
 PLACEMENT_RULES = (PLACE_STEPS, CHOOSE_OPTIONS, ORDER_FOR_ENGINES)
 
@@ -31,6 +40,11 @@ def is_open(shape: Shape, catalog: Catalog) -> bool:
     flow = shape.flow
     wishes = flow.policy != Policy() or any(step.hints.engine for step in flow.steps)
     return bool(catalog.offers or flow.menus or wishes)
+
+
+def refuse_unmet(planned: Plan) -> None:
+    if planned.placement.unmet:
+        raise Unmet(planned.placement.unmet)
 
 
 def plan_of(chosen: Placed, model: CostModel) -> Plan:
