@@ -1,4 +1,4 @@
-"""The writes of one stage into tables. Each is published, in its turn, at the stage's end."""
+"""The writes of one stage into tables. They are published at its end, ahead of its files."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -60,14 +60,18 @@ class TableOutputs:
             rows = evaluator.consume(node.inputs[0], partial(self._set_aside, node), by=node).rows
         evaluator.settle(node, Relation("", rows, ready=True))
 
-    def publish(self, node: Node) -> None:
-        assert isinstance(node.operation, op.WriteTable)
+    def publish(self, before: Callable[[], None]) -> None:
+        """`before` records what the stage has kept, which its reads may never give again."""
+        if self._publishers:
+            before()
         self._place.catalog.databases.release()
-        with self._evaluator.blamed_on(node):
-            self._publishers[node.name]()
-        name = self._place.catalog.text(node.operation.name)
-        how = ", in the database" if node.step in self._in_place else ""
-        self._evaluator.report.notes[node.name] = f"wrote {name} ({node.operation.mode}{how})"
+        for node in (node for node in self._writes if node.name in self._publishers):
+            assert isinstance(node.operation, op.WriteTable)
+            with self._evaluator.blamed_on(node):
+                self._publishers[node.name]()
+            name = self._place.catalog.text(node.operation.name)
+            how = ", in the database" if node.step in self._in_place else ""
+            self._evaluator.report.notes[node.name] = f"wrote {name} ({node.operation.mode}{how})"
 
     def _set_aside(self, node: Node, query: str) -> Relation:
         place = self._place
