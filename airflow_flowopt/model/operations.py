@@ -323,6 +323,8 @@ def sql_in(operation: Operation) -> tuple[str, ...]:
             return tuple(part.value for part in assignments if isinstance(part.value, str))
         case Filter(str() as sql) | Check(str() as sql) | Limit(str() as sql) | Query(sql):
             return (sql,)
+        case WriteTable(where=str() as sql):
+            return (sql,)
         case Aggregate(measures=measures):
             return tuple(sql for _, sql in measures)
         case Sort(keys) | Distinct(order_by=keys):

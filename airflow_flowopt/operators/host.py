@@ -92,6 +92,17 @@ class AirflowHost:
             mask_secret(secret.rpartition(" ")[2])
         return connection
 
+    def database(self, conn_id: str) -> Any:
+        from airflow.providers.postgres.hooks.postgres import PostgresHook
+
+        connection = self.connection(conn_id)
+        if connection.conn_type not in ("postgres", "postgresql"):
+            raise FlowError(
+                f"The connection '{conn_id}' is of the type '{connection.conn_type}'. "
+                "Tables need one of the type 'postgres'."
+            )
+        return PostgresHook(conn_id, connection=connection).get_conn()
+
     def redact(self, text: str) -> str:
         return str(redact(text))
 

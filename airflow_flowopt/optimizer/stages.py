@@ -35,8 +35,11 @@ def _first_end(flow: FlowSpec, pending: list[Step]) -> Step | None:
 
 def _holds_within_a_stage(first: Step, second: Step) -> bool:
     """A stage runs its checks in order, and publishes its writes, in order, at its end."""
+    ahead_of_tables = op.Check | op.Read | op.ReadTable | op.WriteTable | op.Query
+    if isinstance(second.operation, op.WriteTable):
+        return isinstance(first.operation, ahead_of_tables)
     if isinstance(second.operation, op.Write):
-        return isinstance(first.operation, op.Check | op.Read | op.Write | op.Query)
+        return isinstance(first.operation, ahead_of_tables | op.Write)
     return isinstance(second.operation, op.Sink) and isinstance(first.operation, op.Check)
 
 
@@ -56,7 +59,8 @@ def _reveals_schema(step: Step, types_matter: bool) -> bool:
 def _up_to(flow: FlowSpec, pending: list[Step], end: Step) -> set[str]:
     """The end with what it needs, and the effects written before it, though writes can wait."""
     earlier = pending[: pending.index(end)]
-    effects = [s.name for s in earlier if s.has_effect and not isinstance(s.operation, op.Write)]
+    writes = op.Write | op.WriteTable
+    effects = [s.name for s in earlier if s.has_effect and not isinstance(s.operation, writes)]
     members = flow.upstream([end.name, *effects])
     rejects = (s for s in pending if isinstance(s.operation, op.Rejects))
     return members | {step.name for step in rejects if step.inputs[0] in members}

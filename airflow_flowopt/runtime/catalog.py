@@ -31,6 +31,7 @@ from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.tables.databases import Databases
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -60,6 +61,7 @@ class DataCatalog(Catalog):
         self._program, self._session, self._host = program, session, host
         # A template such as `{{ macros.uuid.uuid4() }}` has one value for planning and running.
         self.text, self.value = cache(host.text), cache(host.value)
+        self.databases = Databases(program.shape.flow, host, self.text, self.value)
         functions = [f for s in program.shape.flow.steps for f in op.functions_in(s.operation)]
         pure = [function for function in functions if function.effect == "pure"]
         # How often inputs repeat matters only where functions compete for a place.
@@ -87,6 +89,8 @@ class DataCatalog(Catalog):
         return Table(table.schema, table.saved.rows, table.ordered) if table else None
 
     def source(self, step: Step) -> Table | None:
+        if step.name in self.here and isinstance(step.operation, op.ReadTable):
+            return self.databases.table(step)
         if step.name not in self.here or not isinstance(read := step.operation, op.Read):
             return None
         known = self.sources.get(step.name)

@@ -21,6 +21,9 @@ class Host(Protocol):
     def connection(self, conn_id: str) -> Any:
         """The Airflow connection of that id. Its secrets are masked in logs from then on."""
 
+    def database(self, conn_id: str) -> Any:
+        """A new psycopg connection to where that Airflow connection leads."""
+
     def redact(self, text: str) -> str:
         """The text without the secrets of any connection that was handed out."""
 

@@ -38,7 +38,10 @@ def run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str
     for stage in stages(flow, segment):
         if steps := [name for name in stage if name not in skipped]:
             catalog.here = pending - skipped - flow.awaiting(pending, pending - set(stage))
-            _run_stage(place, stage, steps, skipped, skip)
+            try:
+                _run_stage(place, stage, steps, skipped, skip)
+            finally:
+                catalog.databases.release()
         pending.difference_update(stage)
     return skipped
 

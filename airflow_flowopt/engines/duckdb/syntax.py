@@ -3,9 +3,12 @@
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.sql import facts, is_one_expression, is_one_query, neutral, parsed
+from airflow_flowopt.model.tables import check_table_step
 
 
 def check_syntax(operation: op.Operation) -> None:
+    if isinstance(operation, op.ReadTable | op.WriteTable):
+        check_table_step(operation)
     for sql in op.sql_in(operation):
         if isinstance(operation, op.Query):
             if not is_one_query(sql):

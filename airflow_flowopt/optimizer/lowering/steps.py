@@ -24,6 +24,7 @@ from airflow_flowopt.optimizer.lowering.expressions import function_traits, sql_
 from airflow_flowopt.optimizer.lowering.queries import lower_query
 
 SPLIT_CONDITIONS, SPLIT_QUERIES = "split_conditions", "split_queries"
+_OUTPUT = op.Write | op.WriteTable | op.Sink
 _SKIP = replace(traits.CHECK, fixed="is skipped when it has no rows")
 # Another flow may want any of its columns, and their order.
 _FOR_REUSE = replace(traits.HANDOFF, fixed="is kept for reuse", has_effect=True, sees_order=True)
@@ -86,10 +87,10 @@ class _Lowering:
             inputs = [self._input(step, name) for name in step.inputs]
             if inputs:
                 self._first_input[step.name] = inputs[0]
-            if step.skip_if_empty and isinstance(step.operation, op.Write | op.Sink):
+            if step.skip_if_empty and isinstance(step.operation, _OUTPUT):
                 inputs = [self._passing(step, op.SkipIfEmpty(), _SKIP, inputs[0])]
             view = self._primitives(step, inputs)
-        if step.skip_if_empty and not isinstance(step.operation, op.Write | op.Sink):
+        if step.skip_if_empty and not isinstance(step.operation, _OUTPUT):
             view = self._passing(step, op.SkipIfEmpty(), _SKIP, view)
         if handed_off:
             handoff = op.Handoff(None if view.rest else view.columns)
@@ -108,7 +109,7 @@ class _Lowering:
         view = inputs[0] if inputs else View("", ())
         observed = step.name in self._with_rejects
         match operation:
-            case op.Read():
+            case op.Read() | op.ReadTable():
                 return self._table(step, operation, traits.SOURCE, builder.catalog.source(step))
             case op.Source(function):
                 table = Table(function.outputs, None) if function.outputs else None
@@ -165,7 +166,7 @@ class _Lowering:
                 return View(node.name, (), node.name)
             case op.Task():
                 return View(self._task(step).name, ())
-            case op.Write() | op.Sink():
+            case op.Write() | op.WriteTable() | op.Sink():
                 return View(self._whole(step, traits.EFFECT, inputs).name, ())
         raise FlowError(f"A flow cannot hold a step of the kind '{operation.verb}'.")
 
@@ -173,6 +174,7 @@ class _Lowering:
         self, step: Step, operation: op.Operation, kind: Traits, table: Table | None
     ) -> View:
         if table is None:
+            kind = replace(kind, sets_order=not isinstance(operation, op.ReadTable))
             node = self.builder.add(step, operation, kind, hints=step.hints)
             return View(node.name, (), node.name)
         hints = Hints() if isinstance(operation, op.Stored) else step.hints

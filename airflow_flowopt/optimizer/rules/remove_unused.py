@@ -16,7 +16,11 @@ def remove_unused(graph: Graph, context: Context) -> Graph:
             context.note("removed", node.label, "no output shows the order that it gives")
         elif kept is None and not pruned.work_of(node.label):
             context.note("removed", node.label, "what it gives reaches no output")
-        elif kept and isinstance(node.operation, op.Read | op.Aggregate) and kept != node:
+        elif (
+            kept
+            and isinstance(node.operation, op.Read | op.ReadTable | op.Aggregate)
+            and kept != node
+        ):
             unused = (repr(name) for name, slot in node.writes if slot not in kept.written_slots)
             if names := ", ".join(unused):
                 context.note("narrowed", node.label, f"leaves out {names}, which no output needs")
@@ -57,7 +61,7 @@ def _changes_nothing(node: Node, live: frozenset[str], order_shows: bool) -> boo
 def _narrowed(node: Node, live: frozenset[str]) -> Node:
     writes = tuple(pair for pair in node.writes if pair[1] in live)
     match node.operation:
-        case op.Read() | op.Stored():
+        case op.Read() | op.ReadTable() | op.Stored():
             return replace(node, writes=writes)
         case op.Relabel() | op.Union():
             names = {name.lower() for name, _ in writes}

@@ -188,6 +188,9 @@ class Evaluator:
         match node.operation:
             case op.Read():
                 return self._read(node)
+            case op.ReadTable():
+                databases = self._catalog.databases
+                return Relation.of(databases.fetch(node, self.keep(node), self._session))
             case op.Check():
                 shown = sorted(self._graph.live[node.inputs[0]])
                 run_check(

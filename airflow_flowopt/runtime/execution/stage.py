@@ -31,6 +31,7 @@ from airflow_flowopt.runtime.files import StagedFile, stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.tables.outputs import TableOutputs
 from airflow_flowopt.runtime.workplace import Workplace
 
 
@@ -57,6 +58,7 @@ class Stage:
         """Whether all that it has begun so far is pure."""
         self._kept: dict[str, Saved | None] = {}
         self._staged: list[tuple[Node, StagedFile]] = []
+        self._tables = TableOutputs(place, self._evaluator, own)
         report, results = self._evaluator.report, place.catalog.results
         place.trace.follow(plan, steps, self._graph, report, self.restored, results)
 
@@ -70,7 +72,8 @@ class Stage:
             if key in place.checkpoints.done
             and ((kept := place.checkpoints.done[key]) is None or place.folder.holds(kept))
         }
-        durable = resuming.checkpointed(graph, self._nodes)
+        done |= self._tables.done(keys)
+        durable = resuming.checkpointed(graph, self._nodes) | self._tables.to_keep()
         place.session.keep_order_in_lists(any(map(self._tests_list_in_order, self._own)))
         skipped: Collection[str] = ()
         # The steps of a span run together, at its end.
@@ -91,6 +94,8 @@ class Stage:
                             self._restore(node, done[node.name])
                         elif isinstance(node.operation, op.Write):
                             self._write(node, node.operation, cleanup)
+                        elif isinstance(node.operation, op.WriteTable):
+                            self._tables.prepare(node, cleanup)
                         else:
                             self._evaluate(node, node.name in durable)
                 except Skipped as request:
@@ -102,7 +107,7 @@ class Stage:
             count_rows(
                 graph, evaluator.report, evaluator.relations, place.session, beliefs, elapsed
             )
-            self._publish()
+            self._publish(keys)
         self._record(keys, self._kept)
         for node in self._own:
             if isinstance(node.operation, op.Handoff) and node.name in self._kept:
@@ -230,7 +235,7 @@ class Stage:
                     "comes first, with >>."
                 )
 
-    def _publish(self) -> None:
+    def _publish(self, keys: dict[str, str]) -> None:
         place = self._place
         reads = [node for node in self._own if isinstance(node.operation, op.Read)]
         for node in reads:
@@ -239,6 +244,7 @@ class Stage:
                 # A local file is read in place, perhaps more than once.
                 if is_local(source.files[0]) and stamp(source.files) != source.stamp:
                     raise FlowError("Its file changed while it was being read.")
+        self._tables.publish(before=partial(self._record, keys, self._kept))
         for node, staged in self._staged:
             assert isinstance(node.operation, op.Write)
             target = place.catalog.location(node.operation)
