@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -87,13 +87,11 @@ def publish_copy(local: str, target: UPath, scratch: Path) -> None:
 
 
 def refuse_folder(target: UPath) -> None:
-    if is_web(target):
-        return
-    with explained("write", target):
-        # An account that may only put objects cannot look, and needs no more to replace one.
-        with suppress(PermissionError) if is_object(target) else nullcontext():
-            if target.exists() and not target.is_file():
-                raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder or device.")
+    # An account that may only put objects cannot look, and needs no more to replace one.
+    unseen = (PermissionError,) if is_object(target) else ()
+    with explained("write", target), suppress(*unseen):
+        if not is_web(target) and target.exists() and not target.is_file():
+            raise FlowError(f"Cannot write '{shown(str(target))}': it is a folder or device.")
 
 
 def _flush(path: Path) -> None:
