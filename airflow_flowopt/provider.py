@@ -67,6 +67,11 @@ def get_provider_info() -> dict[str, Any]:
                         "7",
                         "float",
                     ),
+                    "recovery_policies": _option(
+                        "Path or URL of a YAML file that says what to do about each kind of "
+                        "fault. It is read whenever one happens.",
+                        "",
+                    ),
                     "workers": _option(
                         "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
                     ),

@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 from tests.servers.postgres import postgres, postgres_cluster, postgres_shared  # noqa: E402, F401
+from tests.servers.s3 import s3, s3_server  # noqa: E402, F401
 
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="flowopt-tests-")
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)

@@ -9,6 +9,7 @@ from airflow_flowopt.engines.duckdb.syntax import check_syntax
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec, Objective, Step, in_running_order
+from airflow_flowopt.model.paths import is_remote
 from airflow_flowopt.model.topology import Cycle
 
 
@@ -53,7 +54,8 @@ def assemble(
         raise first.error(f"It is part of a cycle, so it could never start: {cycle}.") from None
     if not any(step.has_effect or isinstance(step.operation, op.Task) for step in steps):
         raise FlowError(f"The flow '{flow_id}' has no output. End it with write() or a sink.")
-    return FlowSpec(flow_id, in_running_order(with_safe_order(steps, base)), objective), name_of
+    ordered = in_running_order(with_safe_order(steps, base))
+    return FlowSpec(flow_id, ordered, objective, has_remote_base=is_remote(base)), name_of
 
 
 def _step(draft: Draft, name_of: Mapping[Draft, str], names: _Names) -> Step:

@@ -108,6 +108,8 @@ class FlowSpec:
     capacity: Capacity = Capacity()  # noqa: RUF009 (frozen, and left out of JSON as a default)
     policy: Policy = field(default=Policy())
     menus: tuple[Menu, ...] = ()
+    has_remote_base: bool = False
+    """Whether its relative paths lead to a remote place."""
     recovery: Recovery = field(default=Recovery())
 
     @cached_property

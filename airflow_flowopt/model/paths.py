@@ -12,6 +12,13 @@ def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][\w+.-]*://", path) is not None
 
 
+def is_remote(path: str, conn_id: str | None = None, has_remote_base: bool = False) -> bool:
+    """Whether a path surely leads off the worker. One that starts with a template may not."""
+    if is_url(path):
+        return not path.startswith(("file://", "local://"))
+    return bool(conn_id) or (has_remote_base and not path.startswith(("/", "{")))
+
+
 def absolute(path: str, base: str) -> str:
     if is_url(path):
         return path

@@ -37,6 +37,10 @@ class Segment:
     options: Options = field(default_factory=Options)
     engine: str = "duckdb"
     role: Role = "compute"
+    serves: str = ""
+    """A transfer task has no steps. It is a phase, before or after it, of the task of this id."""
+    carries: tuple[str, ...] = ()
+    """The reads or writes of that task whose data it transfers."""
     lanes: int = 0
     """If it is a mapped foreign task whose instances are batched: into how many tasks."""
 
@@ -53,7 +57,7 @@ class Shape:
     decisions: tuple[Decision, ...] = ()
 
     def is_foreign(self, segment: Segment) -> bool:
-        return isinstance(self.flow.by_name[segment.steps[0]].operation, Task)
+        return any(isinstance(self.flow.by_name[n].operation, Task) for n in segment.steps[:1])
 
     def applies(self, rule: str) -> bool:
         return self.optimized and rule not in self.disabled_rules
@@ -63,7 +67,7 @@ class Shape:
         """Changes when work passes from one task to another, and not when a step is edited."""
         return digest(
             [(s.task_id, s.needs, s.follows) for s in self.segments],
-            [sorted(s.steps) for s in self.segments] if len(self.segments) > 1 else None,
+            [sorted(s.steps + s.carries) for s in self.segments] if self.segments[1:] else None,
         )
 
 

@@ -27,11 +27,16 @@ class FlowInDag:
     sensor_id: str
 
     def run_folder(self, context: Mapping[str, Any], host: Host) -> Store:
-        from airflow_flowopt.runtime.store import Store, folder_name
+        return run_folder(self.name, context, host)
 
-        ti = context["ti"]
-        flows = Store(host.location(settings.store_url())) / folder_name(f"{ti.dag_id}.{self.name}")
-        return flows / folder_name(f"{ti.run_id}.{ti.map_index}")
+
+def run_folder(name: str, context: Mapping[str, Any], host: Host) -> Store:
+    """Of the flow, or the lone operator, that has this name in the DAG."""
+    from airflow_flowopt.runtime.store import Store, folder_name
+
+    ti = context["ti"]
+    flows = Store(host.location(settings.store_url())) / folder_name(f"{ti.dag_id}.{name}")
+    return flows / folder_name(f"{ti.run_id}.{ti.map_index}")
 
 
 def start_of(run: Any) -> datetime:

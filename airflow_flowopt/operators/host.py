@@ -72,7 +72,9 @@ class AirflowHost:
 
         try:
             path = ObjectStoragePath(url, conn_id=conn_id)
-            path.fs  # noqa: B018 - this is where a missing provider or connection shows
+            # A missing provider or connection shows here. Other workers write there too, so a
+            # listing that was kept could deny a file that is there, or vouch for an old one.
+            path.fs.dircache.use_listings_cache = False
         except Exception as error:
             raise FlowError(f"Cannot reach '{shown(url)}': {self.redact(str(error))}") from None
         return path  # type: ignore[return-value]

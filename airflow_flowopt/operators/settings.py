@@ -22,6 +22,11 @@ def store_url() -> str:
     return url if "://" in url else os.path.abspath(os.path.expanduser(url))
 
 
+def recovery_policies() -> str:
+    url = _text("recovery_policies")
+    return url if not url or "://" in url else os.path.abspath(os.path.expanduser(url))
+
+
 def limits() -> Limits:
     workers = conf.getint("flowopt", "workers", fallback=0) or 0
     return Limits(max(workers, 0), _text("memory_limit"), cache_size=_text("cache_size"))

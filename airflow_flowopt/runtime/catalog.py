@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from hashlib import file_digest
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.duckdb.binding import bind
@@ -26,7 +25,7 @@ from airflow_flowopt.model.sql import possible_paths
 from airflow_flowopt.model.templates import fill
 from airflow_flowopt.optimizer.lowering import Catalog, Table
 from airflow_flowopt.runtime.engines import Engines
-from airflow_flowopt.runtime.files import fetch, find, stamp
+from airflow_flowopt.runtime.files import fetch, find, stamp, stamp_of_content
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_web
@@ -53,6 +52,8 @@ class DataCatalog(Catalog):
     def __init__(self, program: Program, session: Session, host: Host) -> None:
         self.tables: dict[str, HandedTable] = {}
         self.sources: dict[str, OpenSource] = {}
+        self.staged: dict[str, Callable[[], OpenSource | None]] = {}
+        """By step: opens what a stage-in task has fetched, if that is still of use."""
         self.results: dict[str, Schema] = {}
         """The columns of queries, by `Node.key`."""
         self.here: Collection[str] = ()
@@ -95,7 +96,9 @@ class DataCatalog(Catalog):
             return None
         known = self.sources.get(step.name)
         try:
-            if known is None or not is_web(known.files[0]):
+            if step.name in self.staged and (copy := known or self.staged[step.name]()):
+                known = self.sources[step.name] = copy
+            elif known is None or not is_web(known.files[0]):
                 files = self._program.interceptor.files(step, lambda: find(self.location(read)))
                 if known is None or known.stamp != stamp(files):
                     known = self.sources[step.name] = self._opened(files, read)
@@ -120,19 +123,19 @@ class DataCatalog(Catalog):
         return stamp(files)
 
     def _opened(self, files: list[UPath], read: op.Read) -> OpenSource:
-        scratch, started = self._session.scratch, time.perf_counter()
-        # A web server need not say which version it serves, so the content stands for that.
+        started = time.perf_counter()
         version = None if is_web(files[0]) else stamp(files)
-        local = fetch(files, scratch)
-        if version is None:
-            with open(local[0], "rb") as file:
-                version = file_digest(file, "sha256").hexdigest()
-        found = scan(self._session.connection, local, read.options, scratch)
-        return OpenSource(
-            found, files, version, self._distinct(found), time.perf_counter() - started
-        )
+        local = fetch(files, self._session.scratch)
+        return self.scanned(files, local, version or stamp_of_content(local[0]), read, started)
 
-    def _distinct(self, source: Scan) -> Mapping[str, float]:
+    def scanned(
+        self, files: list[UPath], local: list[str], version: str, read: op.Read, started: float
+    ) -> OpenSource:
+        found = scan(self._session.connection, local, read.options, self._session.scratch)
+        distinct = self.distinct_in(found)
+        return OpenSource(found, files, version, distinct, time.perf_counter() - started)
+
+    def distinct_in(self, source: Scan) -> Mapping[str, float]:
         """From the first rows: new values are taken to go on coming as they did lately."""
         names = [column.name for column in source.schema if column.name.lower() in self._arguments]
         if not names or not source.rows:

@@ -20,8 +20,9 @@ from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.serialization import from_json, to_json
 from airflow_flowopt.runtime.checksums import checksum
+from airflow_flowopt.runtime.copying import upload
 from airflow_flowopt.runtime.files import StagedFile, fetch
-from airflow_flowopt.runtime.locations import explained, is_local
+from airflow_flowopt.runtime.locations import explained, is_local, is_object
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -72,12 +73,15 @@ class Store:
 
     def write(self, name: str, record: object, scratch: Path) -> str:
         self._prepare()
-        staged = StagedFile(self.root / self.relative(name), scratch)
+        staged = StagedFile(self.root / self.relative(name), scratch, may_be_folder=False)
         return self._publish(name, staged, lambda path: path.write_text(to_json(record), "utf-8"))
 
     def put(self, name: str, local: str, scratch: Path) -> str:
         """Copy a file in, whole or not at all."""
         self._prepare()
+        if not is_local(self.root):
+            upload(local, self.root / self.relative(name))
+            return self.relative(name)
         staged = StagedFile(self.root / self.relative(name), scratch)
         return self._publish(name, staged, lambda path: shutil.copyfile(local, path))
 
@@ -102,8 +106,7 @@ class Store:
             raise
         kept = replace(local, path=self.relative(path.name), checksum=checksum(local.path))
         if not is_local(folder):
-            with explained("write", target := self.root / kept.path):
-                target.fs.put_file(local.path, target.path)
+            upload(local.path, self.root / kept.path)
         return local, kept
 
     def holds(self, kept: Saved) -> bool:
@@ -143,4 +146,5 @@ class Store:
             if is_local(folder):
                 # Intermediate rows are as private as their sources, whose modes we cannot know.
                 Path(self.root.path).mkdir(mode=0o770, parents=True, exist_ok=True)
-            folder.fs.makedirs(folder.path, exist_ok=True)
+            if not is_object(folder):  # There, it would make a bucket of a misspelt name.
+                folder.fs.makedirs(folder.path, exist_ok=True)

@@ -1,7 +1,7 @@
 """Merges steps into as few Airflow tasks as their settings and conditions allow."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from airflow_flowopt.model.flow import FlowSpec, Options, Step
@@ -135,10 +135,7 @@ def _segments(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment
     by_id: dict[str, list[Step]] = {}
     for steps in members:
         last = next(step for step in reversed(steps) if not isinstance(step.operation, Rejects))
-        task_id = re.sub(r"[^\w.-]+|\.{2,}", "_", last.name)[:_LONGEST_TASK_ID]
-        while task_id in by_id:
-            task_id += "_"
-        by_id[task_id] = steps
+        by_id[free_task_id(last.name, by_id)] = steps
     task_of = {step.name: task_id for task_id, steps in by_id.items() for step in steps}
     segments = {}
     for task_id, steps in by_id.items():
@@ -149,3 +146,10 @@ def _segments(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment
         segments[task_id] = Segment(task_id, names, *edges, options=steps[0].options)
     order = topological({name: s.needs + s.follows for name, s in segments.items()})
     return tuple(segments[name] for name in order)
+
+
+def free_task_id(name: str, taken: Container[str]) -> str:
+    task_id = re.sub(r"[^\w.-]+|\.{2,}", "_", name)[:_LONGEST_TASK_ID]
+    while task_id in taken:
+        task_id += "_"
+    return task_id

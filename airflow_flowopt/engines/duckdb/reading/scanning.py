@@ -40,8 +40,16 @@ def scan(
     connection: DuckDBPyConnection, files: Sequence[str], options: ReadOptions, scratch: Path
 ) -> Scan:
     """Check local files from end to end, and give the query that reads them."""
-    kind, sources = prepare(files, options, scratch)
+    return scan_sources(connection, *prepare(files, options, scratch), options, scratch)
 
+
+def scan_sources(
+    connection: DuckDBPyConnection,
+    kind: str,
+    sources: Sequence[Source],
+    options: ReadOptions,
+    scratch: Path,
+) -> Scan:
     def typed(table: Table) -> Scan:
         return _typed(connection, table, sources, options, cheap=kind == "parquet")
 
