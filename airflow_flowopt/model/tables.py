@@ -4,7 +4,9 @@ import re
 from itertools import product
 
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.templates import JINJA
+from airflow_flowopt.model.operations import ReadTable, WriteTable
+from airflow_flowopt.model.sql import facts
+from airflow_flowopt.model.templates import fill
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
@@ -12,6 +14,18 @@ _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 class MissingTable(FlowError):
     """It may yet be created, so a plan can be made without it."""
+
+
+def check_table_step(operation: ReadTable | WriteTable) -> None:
+    """Refuses what cannot be right in any database."""
+    if isinstance(operation, ReadTable) and operation.query:
+        fill(operation.query, str, str)
+    elif not _is_template(operation.name):
+        spellings(operation.name)
+    if isinstance(operation, WriteTable) and operation.where:
+        found = facts(operation.where)
+        if found.unrepeatable or found.has_subquery or "over" in found.mentions:
+            raise FlowError("where= must pick the same rows each time, by their own values alone.")
 
 
 def spellings(name: str) -> list[tuple[str, ...]]:
@@ -28,12 +42,16 @@ def spellings(name: str) -> list[tuple[str, ...]]:
 
 def may_be_one_table(first: str, second: str) -> bool:
     """Only the server knows which schema a bare name is in, and only a run what a template is."""
-    if JINJA.search(first + second) or "{%" in first + second:
+    if _is_template(first) or _is_template(second):
         return True
     if not _NAME.fullmatch(first.strip()) or not _NAME.fullmatch(second.strip()):
         return False
     parts = zip(*(reversed(spellings(name)[0]) for name in (first, second)), strict=False)
     return all(one.lower() == other.lower() for one, other in parts)
+
+
+def _is_template(name: str) -> bool:
+    return "{{" in name or "{%" in name
 
 
 def _folded(part: str) -> str:
