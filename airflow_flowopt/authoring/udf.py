@@ -4,18 +4,19 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from types import MethodType, NoneType
 from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from airflow_flowopt.authoring.annotations import Scope, local_names
 from airflow_flowopt.authoring.bindings import to_binding
-from airflow_flowopt.authoring.fingerprint import fingerprint
 from airflow_flowopt.authoring.signatures import Role, Shape, Signature
 from airflow_flowopt.authoring.traits import Options, Traits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.model.traits import Traits as Kind
+from airflow_flowopt.runtime.functions.fingerprint import fingerprint
 from airflow_flowopt.runtime.functions.implementation import (
     Binding,
     Constant,
@@ -107,6 +108,7 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
     :param concurrency: calls at once, by default 8.
     :param rate_limit: calls a second.
     :param share_calls: whether equal inputs share one call.
+    :param reuse: keep its results by input for later runs: for good, or for a timedelta.
     :param batch_size: the most rows that a batch function gets in one call.
     :param python: the interpreter of another environment to run it in.
     :param kind: what it is a kind of, refined from one in `kinds`. Implies `pure`.
@@ -166,9 +168,11 @@ def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Imp
         max_calls=traits.max_calls,
         concurrency=traits.calls_at_once,
         rate_limit=traits.rate_limit,
-        share_calls=traits.share_calls,
+        share_calls=traits.share_calls or (traits.external and bool(traits.reuse)),
         kind=traits.kind,
         group_by=traits.group_by,
+        reuse=bool(traits.reuse),
+        max_age=traits.reuse.total_seconds() if isinstance(traits.reuse, timedelta) else None,
     )
     implementation = Implementation(
         target=target,
@@ -230,6 +234,8 @@ def _misuse(target: Any, traits: Traits, role: Role, shape: Shape) -> str | None
         return f"is not called row by row, so `{options[0]}=` does not apply to it."
     if traits.batch_size and not shape.batched:
         return "takes single values, so `batch_size=` does not apply to it."
+    if traits.reuse and not all(column.type for column in _outputs(role, shape)):
+        return "declares no type for its result, which `reuse=` needs."
     if role == "sink" and traits.effect != "unknown":
         return f"is a sink, which changes something, so it cannot be {traits.effect}."
     streams = [each.parameter for each in shape.inputs if each.form in ("reader", "rows")]

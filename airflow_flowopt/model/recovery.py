@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from airflow_flowopt.model.function import Function
+
 CHECKPOINTS, RECOVERY_POINTS, RESUME_CALLS = "checkpoints", "recovery_points", "resume_calls"
 REPLICATE, RECOMPUTE, REUSE = "replicate", "recompute", "reuse"
 RECOVERY_RULES = (CHECKPOINTS, RECOVERY_POINTS, RESUME_CALLS, REPLICATE, RECOMPUTE, REUSE)
@@ -49,3 +51,12 @@ class Event:
     detail: str
     """The rest of a sentence that starts with the step's name. It holds no value from a row."""
     rows: int | None = None
+
+
+def can_resume(function: Function) -> bool:
+    """Whether a row function can be given only the inputs whose results are not known.
+
+    An unannotated one starts on its complete input, and an undeclared type depends on every row.
+    """
+    has_types = all(column.type for column in function.outputs)
+    return function.effect != "unknown" and function.group_by is None and has_types

@@ -29,6 +29,8 @@ class Receipt:
     now: str
     tables: Mapping[str, HandedTable] = field(default_factory=dict)
     skipped: tuple[str, ...] = ()
+    upstream: tuple[str, ...] = ()
+    """The references that the task was given."""
 
 
 @dataclass(frozen=True)

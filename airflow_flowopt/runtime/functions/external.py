@@ -13,11 +13,14 @@ import pyarrow as pa
 
 from airflow_flowopt.runtime.functions.binding import Prepared, bound_call
 from airflow_flowopt.runtime.functions.failures import Aborted, Failure
+from airflow_flowopt.runtime.functions.finished import FinishedCalls
 from airflow_flowopt.runtime.functions.forms import Form, Outcome
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.functions.retries import retry_delay
 from airflow_flowopt.runtime.functions.threads import DaemonThreads, in_own_thread
 from airflow_flowopt.runtime.functions.timeouts import await_within
+from airflow_flowopt.runtime.functions.values.arrays import encode
+from airflow_flowopt.runtime.functions.values.types import ValueType
 
 # A call that waits to be retried gives its turn to another. With no end to that, a service that
 # is down would be sent every row before the first one gave up.
@@ -33,7 +36,7 @@ class _Unwanted(Exception):
     """An earlier row has failed the step, so this call is not made."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Piece:
     chunk: pa.RecordBatch
     first: int
@@ -47,7 +50,12 @@ class ExternalCalls:
     """The calling thread reads chunks and collects results; an event loop makes the calls."""
 
     def __init__(
-        self, prepared: Prepared, form: Form, ledger: Ledger | None, stop_at_error: bool
+        self,
+        prepared: Prepared,
+        form: Form,
+        ledger: Ledger | None,
+        stop_at_error: bool,
+        finished: FinishedCalls | None,
     ) -> None:
         self.calls = 0
         self._prepared, self._function = prepared, prepared.function
@@ -61,11 +69,14 @@ class ExternalCalls:
         self._next_start = 0.0
         self._reserved = 0
         self._finished_rows = 0
+        self._finished = finished
+        self._answered: deque[tuple[_Piece, int]] = deque()
 
     def outcomes(
         self, chunks: Iterable[pa.RecordBatch], report: Callable[[int], None]
     ) -> Generator[Outcome, None, None]:
         with ExitStack() as stack:
+            stack.callback(self._hand_on_answers)
             stack.callback(self._stop_loop, in_own_thread(self._loop.run_forever))
             self._call = stack.enter_context(bound_call(self._prepared, self._run))
             stack.callback(lambda: self._run(self._cancel_calls()))
@@ -100,9 +111,27 @@ class ExternalCalls:
     def _collect(self, piece: _Piece, report: Callable[[int], None]) -> Outcome:
         while not wait([piece.done, self._fatal], _REPORT_SECONDS, FIRST_COMPLETED).done:
             report(self._finished_rows)
+            self._hand_on_answers()
+        self._hand_on_answers()
         if self._fatal.done():
             self._fatal.result()
         return self._form.outcome(piece.results, piece.chunk)
+
+    def _hand_on_answers(self) -> None:
+        """As they come, so that a slow call does not put those after it at risk."""
+        if not self._finished:
+            return
+        positions: dict[_Piece, list[int]] = {}
+        while self._answered:
+            piece, position = self._answered.popleft()
+            positions.setdefault(piece, []).append(position)
+        for piece, rows in positions.items():
+            chunk = piece.chunk
+            if len(piece.results) > 1:
+                chunk = chunk.take(encode(rows, ValueType("BIGINT")))
+            results = [piece.results[row] for row in rows]
+            self._finished.add(chunk, self._form.outcome(results, chunk))
+        self._finished.tick()
 
     def _run(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
@@ -131,6 +160,8 @@ class ExternalCalls:
                 piece, position, arguments = await self._queue.get()
                 with suppress(_Unwanted):
                     piece.results[position] = await self._result(piece, position, arguments)
+                    if self._finished:
+                        self._answered.append((piece, position))
                 self._finished_rows += piece.chunk.num_rows // len(piece.results)
                 piece.unfinished -= 1
                 if not piece.unfinished:

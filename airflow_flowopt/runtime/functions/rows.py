@@ -12,6 +12,7 @@ from airflow_flowopt.runtime.functions.binding import Prepared, prepare
 from airflow_flowopt.runtime.functions.chunks import Chunks
 from airflow_flowopt.runtime.functions.external import ExternalCalls
 from airflow_flowopt.runtime.functions.failures import Aborted
+from airflow_flowopt.runtime.functions.finished import FinishedCalls, Keeper
 from airflow_flowopt.runtime.functions.forms import Form, Outcome, form_of
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.functions.invoker import Invoker
@@ -62,6 +63,7 @@ class RowCaller:
             self._ledger = ledger or MemoryLedger(function.max_calls)
         self._rows = self._reported = 0
         self._reported_at = 0.0
+        self._finished: FinishedCalls | None = None
 
     def results(
         self,
@@ -70,12 +72,14 @@ class RowCaller:
         rows: int,
         *,
         stop_at_error: bool,
+        keeper: Keeper | None = None,
     ) -> Generator[pa.RecordBatch, None, None]:
         """For each row, in order: the outputs `v0`, `v1`, ..., then `error` and `trace`.
 
         Close the generator if it is left early, so that workers and calls end at once.
         """
         self._rows, self._reported = rows, 0
+        self._finished = FinishedCalls(keeper, self._function, len(types)) if keeper else None
         try:
             with closing(self._outcomes(batches, types, stop_at_error)) as outcomes:
                 typed = self._typed(outcomes)
@@ -121,10 +125,14 @@ class RowCaller:
         smallest = batch_size or (_FIRST_BATCH_ROWS if self._function.batched else 1)
         if self._function.batched and self._function.effect == "unknown" and not batch_size:
             smallest = self._rows  # Its batches must not depend on the clock.
+        if self._finished:
+            batches = self._finished.watching(batches)
         chunks = Chunks(batches, self._rows, smallest=smallest, largest=batch_size)
         with closing(self._in_order(Job(prepared, types, stop_at_error), chunks)) as outcomes:
             for outcome in outcomes:
                 self.calls += outcome.calls
+                if self._finished:
+                    self._finished.add_next(outcome)
                 yield outcome
                 if stop_at_error and outcome.failures:
                     return
@@ -133,7 +141,7 @@ class RowCaller:
         self, prepared: Prepared, chunks: Chunks, types: Sequence[str], stop_at_error: bool
     ) -> Iterator[Outcome]:
         form = form_of(self._function, self._implementation, types)
-        external = ExternalCalls(prepared, form, self._ledger, stop_at_error)
+        external = ExternalCalls(prepared, form, self._ledger, stop_at_error, self._finished)
         try:
             yield from external.outcomes(chunks, self._report)
         finally:

@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -62,6 +62,11 @@ class _Forked:
 
 
 def fork_worker(job: Job, siblings: Sequence[Process]) -> Process:
+    return fork(lambda channel: serve(channel, job), siblings, job.prepared.function.name)
+
+
+def fork(work: Callable[[socket.socket], None], siblings: Sequence[Process], name: str) -> Process:
+    """The child does the work, given its end of the channel, and dies with this process."""
     ours, theirs = socket.socketpair()
     ours.setblocking(True)
     theirs.setblocking(True)
@@ -76,15 +81,15 @@ def fork_worker(job: Job, siblings: Sequence[Process]) -> Process:
             pid = os.fork()
         if pid == 0:
             inherited = [ours, *(sibling.channel for sibling in siblings)]
-            _live(job, theirs, inherited, parent, from_main_thread)
+            _live(work, theirs, inherited, parent, from_main_thread)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
-    return Process(_Forked(pid), ours, job.prepared.function.name)
+    return Process(_Forked(pid), ours, name)
 
 
 def _live(
-    job: Job,
+    work: Callable[[socket.socket], None],
     channel: socket.socket,
     inherited: list[socket.socket],
     parent: int,
@@ -100,7 +105,7 @@ def _live(
         _reopen_files()
         wire.die_with(parent, from_main_thread)
         wire.print_whole_lines()
-        serve(channel, job)
+        work(channel)
         status = 0
     except SystemExit as exit_:
         status = exit_.code if isinstance(exit_.code, int) else 1

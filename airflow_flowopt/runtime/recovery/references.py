@@ -1,0 +1,62 @@
+"""What a task tells later ones by XCom: where its receipt is, and enough to do without it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import uuid4
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.serialization import FORMAT_VERSION
+from airflow_flowopt.runtime.kept import Receipt
+from airflow_flowopt.runtime.store import Store
+
+_IDENTITY = "identity"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Its file's name tells a store that was cleaned up from another one at the same path."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    path: str
+    store: str = ""
+    now: str = ""
+    skipped: tuple[str, ...] = ()
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """For each table in the receipt, a hash of its sources, parameters and code."""
+
+    def __str__(self) -> str:
+        facts = [FORMAT_VERSION, self.store, self.now, self.skipped, self.keys]
+        return f"{self.path}#{json.dumps(facts, separators=(',', ':'))}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Reference":
+        path, _, facts = text.partition("#")
+        match json.loads(facts) if facts else None:
+            case [version, store, now, skipped, keys] if version == FORMAT_VERSION:
+                return cls(path, store, now, tuple(skipped), keys)
+        return cls(path)
+
+    def receipt(self, store: Store) -> Receipt:
+        """If it is gone or damaged, one without its tables."""
+        try:
+            if receipt := store.read(self.path, Receipt):
+                return receipt
+        except FlowError:
+            if not self.store:
+                raise
+        if self.store not in (store / _IDENTITY).names():
+            raise store.missing(self.path)
+        return Receipt(self.now, skipped=self.skipped)
+
+
+def identity_of(store: Store, scratch: Path) -> str:
+    """Tasks that find none at the same moment each add one, and any of them will do."""
+    folder = Store(store.root) / _IDENTITY
+    if names := [name for name in folder.names() if not name.startswith(".")]:
+        return names[0]
+    folder.write(name := f"{uuid4().hex[:12]}.json", Identity(), scratch)
+    return name

@@ -1,0 +1,177 @@
+"""Races two copies of a stage's pure nodes, each in a process of its own.
+
+The first to finish gives the rows, so the task outlives a copy that dies or hangs. Nothing that a
+copy does is seen outside its scratch folder.
+"""
+
+import pickle
+import select
+import socket
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import Any, cast
+from uuid import uuid4
+
+from upath import UPath
+
+from airflow_flowopt.costs.statistics import Observation
+from airflow_flowopt.engines.duckdb.session import Saved, session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.placement import DUCKDB, Site
+from airflow_flowopt.model.plan import Plan
+from airflow_flowopt.model.recovery import Event
+from airflow_flowopt.optimizer.recovery.checkpoints import must_not_repeat, with_pending_errors
+from airflow_flowopt.runtime.execution.stage import Stage
+from airflow_flowopt.runtime.functions.implementation import Resource
+from airflow_flowopt.runtime.functions.workers import wire
+from airflow_flowopt.runtime.functions.workers.forking import fork, fork_is_safe
+from airflow_flowopt.runtime.functions.workers.process import Process
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.interceptor import Interceptor
+from airflow_flowopt.runtime.kept import Checkpoints
+from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tracing.trace import Trace
+from airflow_flowopt.runtime.workplace import Workplace
+
+COPIES = 2
+_STAYS = op.ReadTable | op.Write | op.WriteTable | op.Sink | op.Handoff | op.SkipIfEmpty
+
+
+@dataclass(frozen=True)
+class _Finish:
+    results: Mapping[str, Saved | None]
+    observations: Sequence[Observation]
+    log: Sequence[str]
+
+
+class _CopysHost:
+    """Two processes must not write to one task's log, so the winner's lines are said afterwards."""
+
+    def __init__(self, host: Host) -> None:
+        self.lines: list[str] = []
+        self._host, self.log = host, self.lines.append
+
+    def progress(self, *_: object) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._host, name)
+
+
+def raced(place: Workplace, plan: Plan, steps: Collection[str]) -> Mapping[str, Saved | None]:
+    """The results from which the rest of the stage goes on. With none, it all runs here."""
+    last = [name for name in plan.shape.flow.by_name if name in steps][-1]
+    if not any(plan.shape.flow.by_name[name].keeping.replicate for name in steps):
+        return {}
+    # A rehearsal watches the calls, and a retry has its checkpoints.
+    if type(place.program.interceptor) is not Interceptor or place.is_retry:
+        return {}
+    if not (ends := _ends(place, plan, steps)):
+        return {}
+    if not fork_is_safe():
+        place.tell(Event("refused", last, "runs as one copy: this process cannot be forked safely"))
+        return {}
+    started = time.perf_counter()
+    with ExitStack() as stack:
+        copies: list[Process] = []
+        with suppress(OSError):
+            for _ in range(COPIES):
+                copies.append(fork(partial(_run_copy, place, plan, steps, ends), copies, last))
+                stack.callback(copies[-1].end, patiently=False)
+        finish, lost = _first_to_finish(copies)
+    place.seconds += time.perf_counter() - started
+    if finish is None:
+        place.tell(Event("refused", last, "had no copy that finished, and runs in the task itself"))
+        return {}
+    place.observations += finish.observations
+    for line in finish.log:
+        place.host.log(line)
+    said = f"ran as {len(copies)} racing copies" + f", of which {lost} failed" * bool(lost)
+    place.tell(Event("replicated", last, said))
+    return finish.results
+
+
+def _ends(place: Workplace, plan: Plan, steps: Collection[str]) -> set[str]:
+    """The last of the nodes that may run twice."""
+    graph, inside = plan.graph, dict[str, Node]()
+    own = [node for node in graph if node.step in steps]
+    for node in own:
+        stored = {name for name in node.inputs if graph[name].step not in steps}
+        is_local = plan.sites.get(node.name, Site()).engine == DUCKDB
+        if is_local and _may_run_twice(place, node) and {*node.inputs} <= inside.keys() | stored:
+            inside[node.name] = node
+            for name in stored:  # Only this process can reach the store.
+                place.intact(place.catalog.tables[graph[name].step].saved)
+    marked = with_pending_errors(graph, own)
+    ends: set[str] = set()
+    for node in reversed(list(inside.values())):
+        later = [each.name for each, _ in graph.consumers[node.name]]
+        if later and inside.keys() >= {*later}:
+            continue
+        if node.name in marked:
+            del inside[node.name]
+        elif not isinstance(node.operation, op.Read):
+            ends.add(node.name)
+    return ends
+
+
+def _may_run_twice(place: Workplace, node: Node) -> bool:
+    if isinstance(node.operation, _STAYS) or must_not_repeat(node):
+        return False
+    if node.function is None:
+        return True
+    # Only the task's own process can ask Airflow for a connection, or reach the cache.
+    bindings = place.program.implementations[node.function.key].bindings.values()
+    return not node.function.reuse and not any(
+        isinstance(b, Resource) and b.conn_id for b in bindings
+    )
+
+
+def _run_copy(
+    place: Workplace, plan: Plan, steps: Collection[str], ends: set[str], channel: socket.socket
+) -> None:
+    """The task's database stays as it is: its threads have not come along."""
+    (scratch := place.session.scratch / uuid4().hex).mkdir()
+    host, store, cores = _CopysHost(place.host), Store(UPath(scratch)), place.cores // COPIES or 1
+    now, base = datetime.fromisoformat(place.now), place.catalog.text(place.program.base)
+    # The task finds the error again by itself, and so gives the usual message.
+    with (
+        suppress(FlowError),
+        session(scratch, now, cores, place.limits.memory_limit, base) as database,
+    ):
+        own = replace(
+            place,
+            session=database,
+            host=cast(Host, host),
+            cores=cores,
+            folder=store,
+            ledgers=store,
+            checkpoints=Checkpoints(),
+            observations=[],
+            trace=Trace(),
+        )
+        (stage := Stage(own, plan, steps)).run(lambda *_: (), until=ends)
+        results = {n: kept and own.intact(kept) for n, kept in stage.resumption.kept.items()}
+        wire.send(channel, pickle.dumps(_Finish(results, own.observations, host.lines)))
+
+
+def _first_to_finish(copies: Sequence[Process]) -> tuple[_Finish | None, int]:
+    """Also counts those that ended without a result."""
+    running = list(copies)
+    while running:
+        waiting = select.poll()
+        for copy in running:
+            waiting.register(copy.channel, select.POLLIN)
+        ready = {descriptor for descriptor, _ in waiting.poll()}
+        for copy in [each for each in running if each.channel.fileno() in ready]:
+            try:
+                return pickle.loads(wire.receive(copy.channel)), len(copies) - len(running)
+            except (EOFError, OSError):
+                running.remove(copy)
+    return None, len(copies)

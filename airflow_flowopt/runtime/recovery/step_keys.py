@@ -1,0 +1,38 @@
+"""Names a step's rows by all that they are made from, whatever plan computes them."""
+
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.function import Function
+
+
+def definition_of(step: Step, code: Callable[[Function], object]) -> object:
+    """What a step does to its inputs, without the names that its flow gives to things."""
+
+    def described(value: object) -> object:
+        if isinstance(value, Function):
+            handling = value.on_error, value.max_rejects, value.defaults
+            return code(value), value.arguments, value.outputs, handling
+        if isinstance(value, op.Assignment):
+            return value.column, described(value.value)
+        if is_dataclass(value):
+            return [described(getattr(value, field.name)) for field in fields(value)]
+        return [described(item) for item in value] if isinstance(value, tuple) else value
+
+    operation = step.operation
+    own = operation.options if isinstance(operation, op.Read) else described(operation)
+    return own, step.skip_if_empty
+
+
+def key_of(
+    step: Step,
+    inputs: list[str],
+    code: Callable[[Function], object],
+    fill: Callable[[str], str],
+    stamp: Callable[[Step], str],
+) -> str:
+    data = stamp(step) if isinstance(step.operation, op.Read) else None
+    return digest(definition_of(step, code), [*map(fill, op.sql_in(step.operation))], data, inputs)

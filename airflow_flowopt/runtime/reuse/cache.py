@@ -1,0 +1,95 @@
+"""The part of the store that outlives runs.
+
+    <store>/reuse/<key>/      batches of one step or function, and `used-<time>`
+
+Files are only ever added whole or removed, and a reader first takes a copy or link of its own.
+So runs need no lock: one that loses a race with an eviction computes the result again.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.serialization import FORMAT_VERSION
+from airflow_flowopt.runtime.cleaning.runs import Swept
+from airflow_flowopt.runtime.locations import explained
+from airflow_flowopt.runtime.recovery.batches import TIME, Batch
+from airflow_flowopt.runtime.store import Store
+
+DEFAULT_SIZE = "10GB"
+_KEY, _USED = re.compile(r"[0-9a-f]{20}"), re.compile(r"used-(\d{8}T\d{12})\.json")
+# An entry with no batch may be about to get its first.
+_EMPTY_FOR = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Used:
+    """Its file's name says when. Object stores keep no time of last access."""
+
+
+@dataclass
+class _Entry:
+    used: str = ""
+    batches: list[Batch] = field(default_factory=list)
+
+
+def size_of(setting: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(setting or DEFAULT_SIZE))
+    except ValueError:
+        raise FlowError(f"[flowopt] cache_size is a size such as 10GB, not '{setting}'.") from None
+
+
+class Cache:
+    def __init__(self, store: Store) -> None:
+        self._folder = Store(store.root) / "reuse"
+
+    def entry(self, key: str, scratch: Path) -> Store:
+        """The folder of a key, which now counts as the most recently used."""
+        folder = self._folder / digest(FORMAT_VERSION, key)
+        with suppress(FlowError):  # A full store can still be read.
+            earlier = list(filter(_USED.fullmatch, folder.names()))
+            folder.write(f"used-{datetime.now(UTC):{TIME}}.json", Used(), scratch)
+            for name in earlier:
+                folder.remove(name)
+        return folder
+
+    def trim(self, limit: int, dry_run: bool = False) -> Iterator[Swept]:
+        """Evict the entries unused for longest, each from its oldest batch, down to a size."""
+        entries = self._entries()
+        excess = sum(b.size for entry in entries.values() for b in entry.batches) - limit
+        long_ago = f"{datetime.now(UTC) - _EMPTY_FOR:{TIME}}"
+        for key, entry in sorted(entries.items(), key=lambda item: item[1].used):
+            folder, going = self._folder / key, []
+            for batch in entry.batches:
+                if excess > 0:
+                    going.append(batch)
+                    excess -= batch.size
+            is_whole = going == entry.batches and bool(going or entry.used < long_ago)
+            if going or is_whole:
+                place = shown(str(folder.root / folder.path))
+                yield Swept("kept result", place, sum(batch.size for batch in going))
+            for name in () if dry_run else [""] if is_whole else (b.name for b in going):
+                folder.remove(name)
+
+    def _entries(self) -> dict[str, _Entry]:
+        with explained("list", folder := self._folder.root / self._folder.path):
+            folder.fs.invalidate_cache()
+            paths = sorted(folder.fs.find(folder.path))
+        found: dict[str, _Entry] = {}
+        for path in paths:
+            key, name = posixpath.split(posixpath.relpath(path, folder.path))
+            if _KEY.fullmatch(key) and (used := _USED.fullmatch(name)):
+                found.setdefault(key, _Entry()).used = used[1]
+            elif _KEY.fullmatch(key) and (batch := Batch.named(name)):
+                found.setdefault(key, _Entry()).batches.append(batch)
+        return found

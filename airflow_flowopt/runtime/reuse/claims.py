@@ -1,0 +1,67 @@
+"""Lets one of several runs compute a shared result while the others wait for it.
+
+A claim only saves work. If two runs both go ahead, each keeps a result that is right.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from uuid import uuid4
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.recovery.batches import TIME
+from airflow_flowopt.runtime.store import Store
+
+BEAT_SECONDS, SILENT_SECONDS = 3.0, 30.0
+_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 0.05, 2.0
+
+
+@dataclass(frozen=True)
+class Claim:
+    beats: int
+    """A count, since the clocks of two machines need not agree."""
+
+
+@contextmanager
+def claimed(folder: Store, step: str, host: Host, scratch: Path) -> Iterator[None]:
+    """Enters once no earlier claim is alive."""
+    name, ended = f"claim-{datetime.now(UTC):{TIME}}-{uuid4().hex[:8]}.json", threading.Event()
+
+    def beat(beats: int) -> None:
+        with suppress(FlowError):
+            folder.write(name, Claim(beats), scratch)
+
+    def go_on_beating() -> None:
+        beats = 0
+        while not ended.wait(BEAT_SECONDS):
+            beat(beats := beats + 1)
+
+    beat(0)
+    (beating := threading.Thread(target=go_on_beating, daemon=True)).start()
+    try:
+        with suppress(FlowError):
+            for other in folder.names():
+                if other.startswith("claim-") and other < name:
+                    host.log(f"{step}: waits for another run, which is computing the same rows")
+                    _await_end(folder, other)
+        yield
+    finally:
+        ended.set()
+        beating.join()
+        folder.remove(name)
+
+
+def _await_end(folder: Store, name: str) -> None:
+    last, since, pause = None, time.monotonic(), _LOOK_SECONDS
+    while claim := folder.read(name, Claim):
+        if claim != last:
+            last, since = claim, time.monotonic()
+        elif time.monotonic() - since > SILENT_SECONDS:
+            folder.remove(name)
+            return
+        time.sleep(pause := min(pause * 1.5, _LONGEST_LOOK_SECONDS))

@@ -1,0 +1,56 @@
+"""The versions of the installed packages that some code stands on."""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+
+import airflow_flowopt
+
+_NAME = re.compile(r"[\w.-]+")
+
+
+def versions(modules: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """Those of the top-level modules and all that they require, and the modules with none."""
+    found: dict[str, str] = {}
+    pending, unknown = list[str](), list[str]()
+    for module in sorted(set(modules) - sys.stdlib_module_names):
+        if module == airflow_flowopt.__name__:
+            found[module] = airflow_flowopt.__version__
+        elif packages := _packages_of(module):
+            pending += packages
+        else:
+            unknown.append(module)
+    while pending:
+        name = re.sub(r"[-_.]+", "-", pending.pop()).lower()
+        if name not in found and (package := _installed(name)):
+            found[name], required = package
+            pending += required
+    return sorted(found.items()), unknown
+
+
+@cache
+def _installed(name: str) -> tuple[str, list[str]] | None:
+    try:
+        package = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        return None
+    always = (line for line in package.requires or () if "extra" not in line.partition(";")[2])
+    # A package from a repository can change without a new number.
+    version = package.version + (package.read_text("direct_url.json") or "")
+    return version, [found[0] for line in always if (found := _NAME.match(line))]
+
+
+def _packages_of(module: str) -> list[str]:
+    """Most share their module's name, which spares a look through every package."""
+    if _installed(module):
+        files = metadata.distribution(module).read_text("RECORD") or ""
+        if re.search(rf"^{re.escape(module)}(/__init__)?\.py,", files, re.MULTILINE):
+            return [module]
+    return _every_module().get(module, [])
+
+
+@cache
+def _every_module() -> dict[str, list[str]]:
+    return dict(metadata.packages_distributions())

@@ -1,0 +1,162 @@
+"""Takes steps' rows from the cache, and puts them there, for `.reuse()`."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import cache
+from hashlib import file_digest
+from pathlib import Path
+
+import duckdb
+
+from airflow_flowopt import __version__
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.model.recovery import Event
+from airflow_flowopt.optimizer.recovery.repeatability import made_from
+from airflow_flowopt.runtime.files import find, stamp
+from airflow_flowopt.runtime.kept import HandedTable
+from airflow_flowopt.runtime.locations import is_web
+from airflow_flowopt.runtime.recovery import batches
+from airflow_flowopt.runtime.recovery.step_keys import key_of
+from airflow_flowopt.runtime.reuse.cache import Cache, size_of
+from airflow_flowopt.runtime.reuse.claims import claimed
+from airflow_flowopt.runtime.workplace import Workplace
+
+_TABLE = "table.json"
+
+
+class ReusedResults:
+    def __init__(self, place: Workplace, segment: Segment) -> None:
+        self.spared: set[str] = set()
+        """The task's steps that need not run."""
+        self._place, self._flow, self._own = place, place.program.shape.flow, segment.steps
+        self._cache = Cache(place.run)
+        self._wanted = [n for n in reversed(segment.steps) if self._flow.by_name[n].keeping.reuse]
+        self._keys: dict[str, str] = {}
+        self._code, self._content = cache(self._provenance), cache(self._hash_of_table)
+
+    @contextmanager
+    def around(
+        self, stage: Collection[str], pending: Collection[str], skipped: Collection[str]
+    ) -> Iterator[None]:
+        """Before a stage, finds what need not run. After it, keeps what it has computed."""
+        if not self._wanted:
+            yield
+            return
+        waiting = self._flow.awaiting(pending, pending)
+        for name in (n for n in self._wanted if n in pending and n not in {*waiting, *skipped}):
+            if name not in self.spared and name not in self._keys and (key := self._key(name)):
+                self._keys[name] = key
+                self._take(name)
+        own = [n for n in self._wanted if n in stage and n in self._keys and n not in self.spared]
+        # One claim at a time, so that no two runs wait for each other.
+        shared = next((name for name in own if self._flow.by_name[name].keeping.shared), None)
+        scratch = self._place.session.scratch
+        folder = self._cache.entry(self._keys[shared], scratch) if shared else None
+        with claimed(folder, shared or "", self._place.host, scratch) if folder else nullcontext():
+            if shared:
+                self._take(shared)
+            yield
+            for name in own:
+                if name in self._place.catalog.tables and name not in self.spared:
+                    self._keep(name)
+
+    def _key(self, name: str) -> str | None:
+        from airflow_flowopt.runtime.reuse.provenance import Unknowable
+
+        place, keys = self._place, dict[str, str]()
+        others = self._flow.by_name.keys() - self._own
+        try:
+            for step in made_from(self._flow, name, others):
+                inputs = [keys.get(n) or self._content(n) for n in step.inputs]
+                keys[step.name] = key_of(step, inputs, self._code, place.catalog.fill, self._stamp)
+        except Unknowable as reason:
+            self._wanted = [other for other in self._wanted if other != name]
+            place.tell(Event("refused", name, f"is not kept for later runs: {reason}"))
+            return None
+        except FlowError:
+            return None  # Running the step will say what is wrong, or skip it.
+        return digest(keys[name], duckdb.__version__, __version__)
+
+    def _provenance(self, function: Function) -> str:
+        from airflow_flowopt.runtime.reuse.provenance import provenance
+
+        place = self._place
+        return provenance(function, place.program.implementations[function.key], place.host)
+
+    def _stamp(self, step: Step) -> str:
+        from airflow_flowopt.runtime.reuse.provenance import Unknowable
+
+        read, place = step.operation, self._place
+        assert isinstance(read, op.Read)
+        files = place.program.interceptor.files(step, lambda: find(place.catalog.location(read)))
+        if is_web(files[0]):
+            raise Unknowable(f"'{step.name}' reads from a web server, which vouches for no version")
+        return place.stamps.setdefault(step.name, stamp(files))
+
+    def _hash_of_table(self, name: str) -> str:
+        """Another task's result counts by its content, however it was made."""
+        table = self._place.catalog.tables[name]
+        local = self._place.intact(table.saved)
+        assert local
+        with open(local.path, "rb") as file:
+            content = file_digest(file, "sha256").hexdigest()
+        return digest(content, table.schema, table.stored, table.ordered)
+
+    def _take(self, name: str) -> None:
+        place, scratch = self._place, self._place.session.scratch
+        folder, table = self._cache.entry(self._keys[name], scratch), None
+        with suppress(FlowError):
+            table = folder.read(_TABLE, HandedTable)
+        batch = batches.Batch.named(Path(table.saved.path).name) if table else None
+        if not (table and batch and (path := batches.taken(folder, batch, scratch))):
+            return
+        kept = replace(table.saved, path=place.folder.relative(batch.name))
+        if any(name in s.inputs for s in self._flow.steps if s.name not in self._own):
+            place.folder.put(batch.name, path, scratch)  # Later tasks must not lose it to eviction.
+        place.copies[kept.path] = replace(kept, path=path)
+        place.catalog.tables[name] = replace(table, saved=kept)
+        self.spared.add(name)
+        above = {step.name for step in made_from(self._flow, name)}.intersection(self._own)
+        used: set[str] = set()
+        for step in reversed(self._flow.steps):
+            if step.name in above and step.name not in used:
+                self.spared.add(step.name)
+            elif step.name not in self.spared:
+                used.update(step.inputs)
+        said = "is taken from an earlier run: its sources, parameters and code are unchanged"
+        place.tell(Event("reused", name, said, table.saved.rows))
+
+    def _keep(self, name: str) -> None:
+        place, scratch = self._place, self._place.session.scratch
+        table = place.catalog.tables[name]
+        local = place.intact(table.saved)
+        # The key was made before the sources were read, and a retry may hold older rows.
+        reads = (s.name for s in made_from(self._flow, name) if s.name in place.catalog.sources)
+        if not local or any(place.stamps.get(n, v := place.stamp_of(n)) != v for n in reads):
+            return
+        try:
+            if Path(local.path).stat().st_size > size_of(place.limits.cache_size):
+                raise FlowError("It is larger than [flowopt] cache_size.")
+            folder = self._cache.entry(self._keys[name], scratch)
+            batch = batches.put(folder, local.path, scratch)
+            kept = replace(table.saved, path=folder.relative(batch.name))
+            folder.write(_TABLE, replace(table, saved=kept), scratch)
+        except FlowError as error:
+            place.host.log(f"{name}: is not kept for later runs. {error}")
+        else:
+            place.tell(Event("kept", name, "is kept for later runs", kept.rows))
+
+
+def make_room(place: Workplace) -> None:
+    """At the end of a task that has added to the cache."""
+    if any(event.kind == "kept" for event in place.events):
+        try:
+            list(Cache(place.run).trim(size_of(place.limits.cache_size)))
+        except FlowError as error:
+            place.host.log(f"The cache was not trimmed. {error}")
