@@ -44,12 +44,15 @@ def is_airflows_deadline(deadline: object) -> bool:
     return all(hasattr(alert, "reference") for alert in alerts)
 
 
+def engine_names() -> list[str]:
+    return sorted({*_OWN_ENGINES, *entry_points(group="airflow_flowopt.engines").names})
+
+
 def engine_named(name: object) -> str:
     if name in _OWN_ENGINES:
         return str(name)
-    known = dict.fromkeys((*_OWN_ENGINES, *entry_points(group="airflow_flowopt.engines").names))
-    if not isinstance(name, str) or name not in known:
-        raise FlowError(f"There is no engine {name!r}.{suggest(str(name), sorted(known))}")
+    if not isinstance(name, str) or name not in engine_names():
+        raise FlowError(f"There is no engine {name!r}.{suggest(str(name), engine_names())}")
     return name
 
 

@@ -29,11 +29,16 @@ def next_plan(shape: Shape, catalog: Catalog, cores: int) -> Plan:
     return tuned(shape, catalog, cores, every_stage)[0]
 
 
+def written_plan(written: FlowSpec, catalog: Catalog, cores: int) -> Plan:
+    """On DuckDB, with each step's first option, whatever the policy."""
+    policy = Policy(engines=(DUCKDB,) if catalog.offers else None)
+    return plan(shape_of(replace(written, policy=policy), optimize=False), catalog, cores)
+
+
 def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> dict[str, Any]:
     """Raises `Unmet` if no plan meets the flow's policy."""
     chosen, policy = next_plan(shape, catalog, cores), written.policy
     refuse_unmet(chosen)
-    plain = replace(written, policy=Policy(engines=None if policy == Policy() else (DUCKDB,)))
     model = prepared(shape, catalog, cores)[1].model
     refusals: list[Decision] = []
     better = better_shape(written, shape, as_scheduled(catalog.knowledge), refusals)
@@ -65,7 +70,7 @@ def explanation(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -
             }
             for name, saving in savings_by_annotation(written, chosen, catalog, cores)
         ],
-        "written": _summary(plan(shape_of(plain, optimize=False), catalog, cores)),
+        "written": _summary(written_plan(written, catalog, cores)),
     }
 
 

@@ -60,7 +60,7 @@ def recall(place: Workplace, stage: str) -> None:
 
 @contextmanager
 def adopted(place: Workplace, planned: Plan, stage: str, steps: Collection[str]) -> Iterator[None]:
-    """Around a stage's run: records its placement, and says by which its measurements were taken."""
+    """Around a stage's run: records its placement, and marks its measurements with that."""
     nodes = [node for node in planned.graph if node.step in steps]
     if planned.placement.charges:
         record = _placing(planned, nodes, place.catalog.terms)
