@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,14 +72,17 @@ class StagedFile:
             _flush(target.parent)
 
 
-def publish_copy(local: str, target: UPath, scratch: Path) -> None:
-    """Put a copy of a finished file in the target's place."""
+def publish_copy(
+    local: str, target: UPath, scratch: Path, note: Callable[[str], None] = lambda path: None
+) -> None:
+    """Put a copy of a file in the target's place. `note` is told of what a kill would leave."""
     if not is_local(target):
         refuse_folder(target)
         upload(local, target)
         return
     staged = StagedFile(target, scratch)
     try:
+        note(staged.path)
         with explained("write", target):
             shutil.copyfile(local, staged.path)
         staged.publish()

@@ -1,0 +1,21 @@
+"""Where in the store a task under the scheduler keeps its work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.flow_in_dag import clearing_of, start_of
+from airflow_flowopt.runtime.segment import Attempt
+from airflow_flowopt.runtime.store import Store
+
+
+def attempt_of(context: Mapping[str, Any], folder: Store) -> Attempt:
+    run = context["dag_run"]
+    return Attempt(
+        folder,
+        run_clearing=clearing_of(run),
+        task_clearing=digest(start_of(run).isoformat(), context["ti"].max_tries),
+        now=start_of(run),
+        limits=settings.limits(),
+    )

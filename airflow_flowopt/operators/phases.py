@@ -1,0 +1,26 @@
+"""The transfer operators as `Flow.to_dag()` makes them: each runs a phase of a segment."""
+
+from airflow_flowopt.operators import transfers
+from airflow_flowopt.operators.segment import SegmentOperator
+
+
+class _Phase(SegmentOperator):
+    """The flow says what it carries, so it takes no source or target."""
+
+    template_fields = ()
+    ui_color = transfers.TransferOperator.ui_color
+
+    def _check_arguments(self) -> None:
+        pass
+
+
+class StageInOperator(_Phase, transfers.StageInOperator):
+    pass
+
+
+class StageOutOperator(_Phase, transfers.StageOutOperator):
+    pass
+
+
+class MoveOperator(_Phase, transfers.MoveOperator):
+    pass

@@ -1,0 +1,165 @@
+"""The transfer operators, as an ordinary DAG uses them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.paths import is_url
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_flowopt.runtime.host import Host
+
+
+class TransferOperator(BaseOperator):
+    """Takes one source and one target. Policies know them as the steps `source` and `target`.
+
+    :param source: a file, folder or pattern, by its URL or absolute path.
+    :param source_table: or a PostgreSQL table.
+    :param source_query: or a SELECT. As in a flow, Jinja in it yields values, never SQL.
+    :param source_conn_id: the source's connection.
+    :param target: a file; or a folder, if it ends with `/` or the source is a folder or pattern.
+    :param target_table: or a PostgreSQL table.
+    :param target_conn_id: the target's connection.
+    :param mode: for a table, `replace`, `append` or `upsert`.
+    :param key: the columns by which `upsert` finds a row.
+    :param where: the rows that `replace` replaces.
+    """
+
+    template_fields: Sequence[str] = (
+        *("source", "source_table", "source_conn_id"),
+        *("target", "target_table", "target_conn_id"),
+    )
+    ui_color = "#e4f2d9"
+    converts_files = False
+
+    def __init__(
+        self,
+        *,
+        source: str | None = None,
+        source_table: str | None = None,
+        source_query: str | None = None,
+        source_conn_id: str | None = None,
+        target: str | None = None,
+        target_table: str | None = None,
+        target_conn_id: str | None = None,
+        mode: op.WriteMode | None = None,
+        key: str | Sequence[str] = (),
+        where: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source, self.source_table, self.source_query = source, source_table, source_query
+        self.target, self.target_table = target, target_table
+        self.source_conn_id, self.target_conn_id = source_conn_id, target_conn_id
+        self.mode, self.where = mode, where
+        self.key = (key,) if isinstance(key, str) else tuple(key)
+        self._check_arguments()
+
+    def execute(self, context: Context) -> Any:
+        """Gives the paths of the files that it copied, or the count of the rows that it moved."""
+        from airflow_flowopt.operators.recovering import recovering
+        from airflow_flowopt.operators.rendered_host import RenderedHost
+        from airflow_flowopt.runtime.policies.replicas import flow_with_replicas
+
+        try:
+            steps = Step("source", self._read()), Step("target", self._write(), ("source",))
+            rendered = [str(getattr(self, name)) for name in self.template_fields]
+            host = RenderedHost(self.dag, context, partial(self.log.info, "%s"), rendered)
+            flow, done = FlowSpec(self.dag_id, steps), set[str]()
+            policy = recovering(self, context, host, flow, "/", is_transfer=True)
+            return policy.run(
+                lambda: self._transfer(
+                    flow_with_replicas(flow, policy.replicas, "/"), context, host, done
+                )
+            )
+        except FlowError as error:
+            self.log.error("%s", error)
+            raise AirflowException(str(error)) from None
+
+    def _transfer(self, flow: FlowSpec, context: Any, host: Host, done: set[str]) -> Any:
+        source, target = flow.steps
+        if self.source and self.target and not self.converts_files:
+            from airflow_flowopt.runtime.transfers.by_itself import copy_files
+
+            return copy_files(source, target, host, done)
+        from airflow_flowopt.operators.attempts import attempt_of
+        from airflow_flowopt.operators.flow_in_dag import run_folder
+        from airflow_flowopt.runtime.tables.moving import move
+
+        attempt = attempt_of(context, run_folder(self.task_id, context, host))
+        return move(source.operation, target.operation, host, attempt, self.task_id)
+
+    def _check_arguments(self) -> None:
+        sources, targets = (
+            (self.source, self.source_table, self.source_query),
+            (self.target, self.target_table),
+        )
+        wrong = {
+            "one of source=, source_table= and source_query=": _count(sources) != 1,
+            "one of target= and target_table=": _count(targets) != 1,
+            "source_conn_id= for a table or query": self.source is None and not self.source_conn_id,
+            "target_conn_id= for a table": self.target is None and not self.target_conn_id,
+            'mode="replace", "append" or "upsert" for a table': self.target is None
+            and not self.mode,
+            "target_table= for mode=, key= or where=": self.target is not None
+            and any((self.mode, self.key, self.where)),
+        }
+        for needed in (needed for needed, is_missing in wrong.items() if is_missing):
+            raise FlowError(f"The task '{self.task_id}' needs {needed}.")
+        if self.mode:
+            op.WriteTable("connection", "table", self.mode, self.key, self.where)
+
+    def _read(self) -> op.Read | op.ReadTable:
+        if self.source is not None:
+            return op.Read(
+                _whole(self.source, self.source_conn_id), conn_id=self.source_conn_id or None
+            )
+        return op.ReadTable(
+            str(self.source_conn_id), self.source_table or "", self.source_query or ""
+        )
+
+    def _write(self) -> op.Write | op.WriteTable:
+        if self.target is not None:
+            return op.Write(
+                _whole(self.target, self.target_conn_id), conn_id=self.target_conn_id or None
+            )
+        assert self.mode
+        table = str(self.target_conn_id), str(self.target_table)
+        return op.WriteTable(*table, self.mode, self.key, self.where)
+
+
+class StageInOperator(TransferOperator):
+    """Brings files, a table or a query's rows from a remote place to where work will be done."""
+
+
+class StageOutOperator(TransferOperator):
+    """Publishes finished files to a remote place, or loads them into a table."""
+
+
+class MoveOperator(TransferOperator):
+    """Moves rows, with their types, between tables and files of any format."""
+
+    converts_files = True
+
+
+def _count(arguments: Sequence[object]) -> int:
+    return sum(argument is not None for argument in arguments)
+
+
+def _whole(path: object, conn_id: str | None) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise FlowError(f"A path is text, not a {type(path).__name__}.")
+    if not (text := str(path)) or not (conn_id or is_url(text) or os.path.isabs(text)):
+        raise FlowError(f"Give a URL or an absolute path, not '{text}'.")
+    return text

@@ -1,0 +1,207 @@
+"""Gives transfers tasks of their own, before and after the task whose data they carry.
+
+The steps stay where they are, so a segment is planned as a whole, and filters and joins still reach
+a remote source. A transfer task is one phase of the segment that it serves.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.paths import is_remote
+from airflow_flowopt.model.plan import Change, Decision, Role, Segment, Shape
+from airflow_flowopt.optimizer.shaping.merge_steps import free_task_id
+from airflow_flowopt.optimizer.stages import stages
+
+_RULE = "split_transfers"
+_READS, _WRITES = op.Read | op.ReadTable, op.Write | op.WriteTable
+_TABLES = op.ReadTable | op.WriteTable
+_AT_HOME = "needs no transfer: its database can do the work"
+_KEPT = "is not split from its task: it has keep=True"
+
+
+def split_transfers(shape: Shape) -> Shape:
+    segments: list[Segment] = []
+    decisions: list[Decision] = []
+    taken = {segment.task_id for segment in shape.segments}
+    for segment in shape.segments:
+        segment = _after_outputs(shape.flow, segment, segments)
+        if segment.steps and not shape.is_foreign(segment):
+            segments += _Split(shape.flow, segment, decisions).segments(taken)
+        else:
+            segments.append(segment)
+    return replace(shape, segments=tuple(segments), decisions=(*shape.decisions, *decisions))
+
+
+def _after_outputs(flow: FlowSpec, segment: Segment, earlier: Sequence[Segment]) -> Segment:
+    """What waits for a write waits for the task that publishes it."""
+    steps = [flow.by_name[name] for name in segment.steps]
+    needed = {name for step in steps for name in step.after}
+    followed = {name for step in steps for name in step.follows}
+    outputs = [other for other in earlier if other.serves in other.needs]
+    needs = [other.task_id for other in outputs if needed.intersection(other.carries)]
+    follows = [other.task_id for other in outputs if followed.intersection(other.carries)]
+    return replace(
+        segment,
+        needs=(*segment.needs, *needs),
+        follows=(*segment.follows, *(name for name in follows if name not in needs)),
+    )
+
+
+class _Split:
+    def __init__(self, flow: FlowSpec, segment: Segment, decisions: list[Decision]) -> None:
+        self._flow, self._segment, self._decisions = flow, segment, decisions
+        self._steps = [flow.by_name[name] for name in segment.steps]
+        self._remote = [step for step in self._steps if self._is_remote(step)]
+        self._databases = {_database(step) for step in self._remote} - {None}
+        self._at_home = set(self._worked_by_their_database()) if self._databases else set()
+
+    def segments(self, taken: set[str]) -> list[Segment]:
+        served = self._segment
+        if not self._remote:
+            return [served]
+        if role := self._role_of_a_mere_copy():
+            return [replace(served, role=role) if served.role == "compute" else served]
+        before, after = [], []
+        if reads := self._reads():
+            before = [self._task("stage_in", reads, reads[0], taken)]
+            served = replace(served, needs=(*served.needs, before[0].task_id))
+        if writes := self._writes():
+            task = self._task("stage_out", writes, writes[-1], taken)
+            after = [replace(task, needs=(served.task_id,), follows=())]
+        return [*before, served, *after]
+
+    def _role_of_a_mere_copy(self) -> Role | None:
+        """A task that computes nothing is a transfer as it is."""
+        if not all(isinstance(step.operation, _READS | _WRITES) for step in self._steps):
+            return None
+        if all(isinstance(step.operation, _READS) for step in self._remote):
+            return "stage_in"
+        if all(isinstance(step.operation, _WRITES) for step in self._remote):
+            return "stage_out"
+        return "move" if len(self._databases) > 1 and all(map(_database, self._steps)) else None
+
+    def _task(self, role: Role, steps: Sequence[Step], namesake: Step, taken: set[str]) -> Segment:
+        if all(map(_database, steps)) and self._changes_engine():
+            role = "move"
+        task_id = free_task_id(f"{role}_{namesake.name}", taken)
+        taken.add(task_id)
+        for step in steps:
+            verb = "fetched" if isinstance(step.operation, _READS) else "published"
+            why = "so that a failed transfer repeats no computation"
+            if role == "move":
+                why = "since its rows pass from one engine to another"
+            elif step not in self._remote:
+                why = "to keep the order of the writes"
+            self._note("split", step, f"is {verb} by the task '{task_id}', {why}")
+        served = self._segment
+        return Segment(
+            task_id,
+            (),
+            served.needs,
+            served.follows,
+            options=served.options,
+            role=role,
+            serves=served.task_id,
+            carries=tuple(step.name for step in steps),
+        )
+
+    def _changes_engine(self) -> bool:
+        """Whether the flow itself says so. Otherwise only the run decides where a step runs."""
+        is_hinted = any(step.hints.engine for step in self._steps)
+        return is_hinted or (len(self._databases) > 1 and all(map(_suits_a_database, self._steps)))
+
+    def _reads(self) -> list[Step]:
+        first_stage, found = stages(self._flow, self._segment)[0], []
+        for step in (step for step in self._remote if isinstance(step.operation, _READS)):
+            awaited = [name for name in step.predecessors if name in self._segment.steps]
+            if step.name in self._at_home:
+                self._note("refused", step, _AT_HOME)
+            elif awaited:
+                self._note("refused", step, f"is not fetched ahead: it waits for '{awaited[0]}'")
+            elif _database(step) and step.name not in first_stage:
+                reason = "which of its rows are needed is known only when earlier steps have run"
+                self._note("refused", step, f"is not fetched ahead: {reason}")
+            else:
+                found.append(step)
+        return found
+
+    def _writes(self) -> list[Step]:
+        """The last writes, from the first remote one after which nothing else has to happen."""
+        held: list[Step] = []
+        staying: list[Step] = []
+        for step in reversed(self._in_order_of_publishing()):
+            if not isinstance(step.operation, _WRITES):
+                staying.append(step)
+            elif reason := self._why_it_stays(step, staying):
+                staying.append(step)
+                if step in self._remote:
+                    self._note("refused", step, reason)
+            else:
+                held.append(step)
+        while held and held[-1] not in self._remote:
+            held.pop()
+        return held[::-1]
+
+    def _in_order_of_publishing(self) -> list[Step]:
+        """A stage publishes its files last."""
+        parts = (map(self._flow.by_name.__getitem__, s) for s in stages(self._flow, self._segment))
+        return [
+            step
+            for stage in parts
+            for step in sorted(stage, key=lambda step: isinstance(step.operation, op.Write))
+        ]
+
+    def _why_it_stays(self, write: Step, staying: Sequence[Step]) -> str | None:
+        if write.name in self._at_home:
+            return _AT_HOME
+        if write.options.keep:
+            return _KEPT
+        for later in reversed(staying):
+            if write.name in later.predecessors or isinstance(later.operation, _WRITES):
+                return f"is published by the task that computes it, ahead of '{later.name}'"
+        return None
+
+    def _worked_by_their_database(self) -> Iterator[str]:
+        """The tables between which the database may run every step, with no row leaving it."""
+        if len(self._databases) == 1 and not any(map(self._needs_the_worker, self._steps)):
+            yield from (step.name for step in self._remote if _database(step))
+        for write in (step for step in self._remote if isinstance(step.operation, op.WriteTable)):
+            above = self._above(write)
+            tables = [step for step in above if _database(step) == _database(write)]
+            is_from_tables = not any(isinstance(step.operation, op.Read) for step in above)
+            has_source = any(_database(step) for step in above if step is not write)
+            if all(map(_suits_a_database, above)) and (
+                tables[1:] or (is_from_tables and has_source)
+            ):
+                yield from (step.name for step in tables)
+
+    def _needs_the_worker(self, step: Step) -> bool:
+        is_handed_in = any(name not in self._segment.steps for name in step.inputs)
+        return is_handed_in or isinstance(step.operation, op.Read) or not _suits_a_database(step)
+
+    def _above(self, last: Step) -> list[Step]:
+        """The step, and those of its task from which its rows come."""
+        names, found = {last.name}, []
+        for step in reversed(self._steps):
+            if step.name in names:
+                names.update(step.inputs)
+                found.append(step)
+        return found
+
+    def _is_remote(self, step: Step) -> bool:
+        if isinstance(file := step.operation, op.Read | op.Write):
+            return is_remote(file.path, file.conn_id, self._flow.has_remote_base)
+        return isinstance(step.operation, _TABLES)
+
+    def _note(self, change: Change, step: Step, reason: str) -> None:
+        self._decisions.append(Decision(_RULE, change, step.name, reason))
+
+
+def _database(step: Step) -> str | None:
+    return step.operation.conn_id if isinstance(step.operation, _TABLES) else None
+
+
+def _suits_a_database(step: Step) -> bool:
+    return step.hints.engine in (None, "postgres") and not any(op.functions_in(step.operation))

@@ -1,0 +1,18 @@
+"""Gives a transfer's failure the name of its step, by which policies find it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from airflow_flowopt.model.errors import FlowError, StepError
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.runtime.host import Host
+
+
+@contextmanager
+def blamed_on(step: Step, host: Host) -> Iterator[None]:
+    try:
+        yield
+    except StepError:
+        raise
+    except FlowError as error:
+        raise step.error(host.redact(str(error))) from None

@@ -1,0 +1,64 @@
+"""Copies files byte for byte, for a transfer operator in an ordinary DAG."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.copying import side_by_side
+from airflow_flowopt.runtime.files import fetch, find, name_of_copy
+from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.locations import is_local, is_web
+from airflow_flowopt.runtime.staging import publish_copy
+from airflow_flowopt.runtime.transfers.blame import blamed_on
+from airflow_flowopt.runtime.transfers.inbox import Listing
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+
+def copy_files(source: Step, target: Step, host: Host, done: set[str]) -> list[str]:
+    """Gives the copies' paths. `done` has those that an earlier call made, and takes new ones."""
+    read, write = source.operation, target.operation
+    assert isinstance(read, op.Read)
+    assert isinstance(write, op.Write)
+    with blamed_on(source, host):
+        files = find(origin := host.location(read.path, read.conn_id))
+    with blamed_on(target, host):
+        is_folder = write.path.endswith("/") or files != [origin]
+        names = _names_below(origin, files) if is_folder else [""]
+        urls = [f"{write.path.rstrip('/')}/{name}" if name else write.path for name in names]
+        copies = [host.location(url, write.conn_id) for url in urls]
+
+    def copy(pair: tuple[UPath, UPath]) -> None:
+        file, destination = pair
+        with scratch_folder() as scratch:
+            with blamed_on(source, host):
+                (local,) = fetch([file], scratch)
+            with blamed_on(target, host):
+                publish_copy(local, destination, scratch)
+            done.add(str(destination))
+            host.log(f"Copied {Path(local).stat().st_size:,} bytes to {shown(str(destination))}")
+
+    side_by_side(
+        copy, [pair for pair in zip(files, copies, strict=True) if str(pair[1]) not in done]
+    )
+    return [
+        each.path if is_local(each) else host.redact(shown(url)).replace("://***@", "://")
+        for each, url in zip(copies, urls, strict=True)
+    ]
+
+
+def _names_below(origin: UPath, files: list[UPath]) -> list[str]:
+    """Below the folder, or below the part of the pattern that is fixed."""
+    if is_web(origin) or files == [origin]:
+        return [Path(name_of_copy(origin)).name]
+    names = Listing.of("", origin, files, files).names
+    for name in (name for name in names if ".." in name.split("/")):
+        raise FlowError(f"The name '{name}' would lead out of the target folder.")
+    return list(names)

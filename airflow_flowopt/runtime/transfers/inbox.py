@@ -1,0 +1,144 @@
+"""The copies of remote files that a stage-in task leaves for the task that it serves.
+
+    <run>/in-<task>/<run's clearing>/
+
+They only ever spare a transfer. If one is gone, damaged or out of date, or the run was cleared
+since, the task reads the source itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+from airflow_flowopt.engines.duckdb.reading import Scan
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.runtime.checksums import checksum
+from airflow_flowopt.runtime.copying import download, upload
+from airflow_flowopt.runtime.files import name_of_copy, place_for
+from airflow_flowopt.runtime.locations import Damaged, explained, is_local, is_web
+from airflow_flowopt.runtime.store import Store, folder_name
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+
+@dataclass(frozen=True)
+class Copy:
+    name: str
+    """In the inbox."""
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A source's files. It holds nothing of the source's own path, which may hold a secret."""
+
+    location: str
+    """A hash of that path, and of the options with which it is read."""
+    levels: int
+    """How far above that path the folder lies that holds all the files."""
+    names: tuple[str, ...]
+    """Below that folder."""
+    versions: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, identity: str, location: UPath, files: Sequence[UPath], versions: Sequence[object]
+    ) -> Listing:
+        hashes = tuple(map(digest, versions))
+        if is_web(location):
+            return cls(identity, 0, ("",), hashes)
+        levels, folder = next(
+            (levels, folder)
+            for levels, above in enumerate([location, *location.parents])
+            for folder in [f"{above.path.rstrip('/')}/"]
+            if all(f"{file.path}/".startswith(folder) for file in files)
+        )
+        return cls(identity, levels, tuple(file.path[len(folder) :] for file in files), hashes)
+
+    def files(self, location: UPath) -> list[UPath]:
+        folder = [location, *location.parents][self.levels] if self.levels else location
+        return [folder / name if name else folder for name in self.names]
+
+    @property
+    def keys(self) -> list[str]:
+        """One for each version of each file."""
+        pairs = zip(self.names, self.versions, strict=True)
+        return [digest(self.location, self.levels, name, version) for name, version in pairs]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What planning needs of Parquet files of which only some columns and rows were fetched."""
+
+    scan: Scan
+    distinct: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Arrival:
+    listing: Listing
+    stamp: str = ""
+    """Empty until all is there."""
+    copies: Mapping[str, Copy] = field(default_factory=dict)
+    """By `Listing.keys`."""
+    outline: Outline | None = None
+
+
+def inboxes(run: Store, task_id: str) -> Store:
+    return run / f"in-{folder_name(task_id)}"
+
+
+class Inbox:
+    def __init__(self, folder: Store, scratch: Path) -> None:
+        self.folder, self._scratch = folder, scratch
+
+    def arrival(self, step: str) -> Arrival | None:
+        with suppress(FlowError):
+            return self.folder.read(f"{folder_name(step)}.json", Arrival)
+        return None
+
+    def note(self, step: str, arrival: Arrival) -> None:
+        self.folder.write(f"{folder_name(step)}.json", arrival, self._scratch)
+
+    def take_in(self, file: UPath) -> tuple[Copy, Path]:
+        """Gives the copy, and a local file with its content, for `release`."""
+        name = uuid4().hex
+        stored = self._location(name)
+        local = Path(stored.path) if is_local(stored) else self._scratch / name
+        with explained("write", stored):
+            local.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            download(file, local)
+            if not is_local(stored):
+                upload(str(local), stored)
+            return Copy(name, checksum(str(local))), local
+        except BaseException:
+            local.unlink(missing_ok=True)
+            raise
+
+    def release(self, local: Path) -> None:
+        if local.parent == self._scratch:
+            local.unlink()
+
+    def holds(self, copy: Copy) -> bool:
+        with explained("read", stored := self._location(copy.name)):
+            return stored.exists()
+
+    def take_out(self, copy: Copy, file: UPath) -> str:
+        """A local path to the copy, named as a download of the file would be."""
+        stored, local = self._location(copy.name), place_for(name_of_copy(file), self._scratch)
+        with explained("read", stored):
+            local.symlink_to(stored.path) if is_local(stored) else download(stored, local)
+            if checksum(str(local)) != copy.checksum:
+                raise Damaged("Its copy in the store is damaged.")
+        return str(local)
+
+    def _location(self, name: str) -> UPath:
+        return self.folder.root / self.folder.relative(name)

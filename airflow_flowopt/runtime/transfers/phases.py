@@ -1,0 +1,85 @@
+"""Runs a task as what it is to its segment: the stage-in, the computation or the stage-out."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.interceptor import Interceptor
+from airflow_flowopt.runtime.kept import Checkpoints
+from airflow_flowopt.runtime.placing import exclude_failed
+from airflow_flowopt.runtime.stages import run_stages
+from airflow_flowopt.runtime.transfers.inbox import Inbox, inboxes
+from airflow_flowopt.runtime.transfers.outbox import Outbox
+from airflow_flowopt.runtime.transfers.sources import StagedSources
+from airflow_flowopt.runtime.transfers.stage_in import StageIn
+from airflow_flowopt.runtime.transfers.stage_out import stage_out
+from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.segment import Attempt
+
+
+def run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: Attempt) -> set[str]:
+    """Gives the steps that are skipped so far."""
+    try:
+        return _run_phase(place, segment, skipped, attempt)
+    except FlowError as error:
+        # Only here is the failed plan at hand, of which a policy may want a part ruled out.
+        if attempt.recovering:
+            attempt.recovering.judge(error, partial(exclude_failed, place))
+        raise
+
+
+def _run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: Attempt) -> set[str]:
+    # A test or a verification has stand-ins for sources and targets, and so nothing to transfer.
+    if type(place.program.interceptor) is not Interceptor:
+        return run_stages(place, segment, skipped)
+    shape, scratch = place.program.shape, place.session.scratch
+    written = attempt.recovering.flow if attempt.recovering else shape.flow
+    served = next(s for s in shape.segments if s.task_id == (segment.serves or segment.task_id))
+    inbox = Inbox(inboxes(attempt.run, served.task_id) / attempt.run_clearing, scratch)
+    reads, writes = _carried(shape, served)
+    outbox = Outbox(attempt.run, served.task_id, writes, scratch)
+    if segment.serves in segment.needs:
+        stage_out(place, served.task_id, outbox, skipped, attempt.task_clearing)
+    elif segment.serves:
+        StageIn(place, served, inbox, written).run(reads, skipped)
+    else:
+        if reads:
+            _take_up(place, inbox, reads, StagedSources(place, inbox, written))
+        place.outbox = outbox if writes else None
+        return run_stages(place, segment, skipped)
+    return skipped
+
+
+def tidy_transfers(shape: Shape, segment: Segment, attempt: Attempt) -> None:
+    """After a task's success, remove what it was the last to read."""
+    if segment.serves in segment.needs:
+        with scratch_folder() as scratch, suppress(FlowError):
+            Outbox(attempt.run, segment.serves, segment.carries, scratch).empty()
+    elif _carried(shape, segment)[0]:
+        inboxes(attempt.run, segment.task_id).remove()
+
+
+def _carried(shape: Shape, served: Segment) -> tuple[list[str], list[str]]:
+    """The reads and the writes."""
+    names = [name for s in shape.segments if s.serves == served.task_id for name in s.carries]
+    writes = [name for name in names if shape.flow.by_name[name].inputs]
+    return [name for name in names if name not in writes], writes
+
+
+def _take_up(place: Workplace, inbox: Inbox, reads: list[str], sources: StagedSources) -> None:
+    own, is_retry = place.checkpoints, bool(place.checkpoints.tunings)
+    for step in map(place.program.shape.flow.by_name.__getitem__, reads):
+        if isinstance(step.operation, op.Read):
+            sources.offer(step, if_unchanged=is_retry)
+    if ahead := inbox.folder.read(CHECKPOINTS, Checkpoints):
+        done, tunings = {**ahead.done, **own.done}, {**ahead.tunings, **own.tunings}
+        place.checkpoints = replace(own, done=done, tunings=tunings)

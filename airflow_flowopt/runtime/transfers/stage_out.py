@@ -1,0 +1,79 @@
+"""The phase of a segment that publishes its outputs, in their written order."""
+
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+
+from upath import UPath
+
+from airflow_flowopt.engines.duckdb.session import Saved
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.runtime.staging import publish_copy
+from airflow_flowopt.runtime.transfers.blame import blamed_on
+from airflow_flowopt.runtime.transfers.outbox import Outbox
+from airflow_flowopt.runtime.workplace import Workplace
+
+
+def stage_out(
+    place: Workplace, served: str, outbox: Outbox, skipped: Collection[str], clearing: str
+) -> None:
+    flow, log, due = place.program.shape.flow, place.host.log, []
+    for step in (flow.by_name[name] for name in outbox.writes if name not in skipped):
+        with blamed_on(step, place.host):
+            if (parcel := outbox.parcel(step.name)) is None:
+                raise _lost(served)
+            if parcel.content is None:
+                log(f"{step.name}: published by the task '{served}'")
+            elif parcel.published_by == clearing:
+                log(f"{step.name}: published by an earlier try")
+            elif content := place.intact(parcel.content):
+                due.append((step, parcel, content))
+            else:
+                raise _lost(served)
+    publishers = []
+    for step, _, content in due:
+        with blamed_on(step, place.host):
+            publishers.append(_publisher(place, step, content, is_first=not publishers))
+    for (step, parcel, _), publish in zip(due, publishers, strict=True):
+        started = time.perf_counter()
+        with blamed_on(step, place.host):
+            done = publish()
+            outbox.note_published(step.name, parcel, clearing)
+        log(f"{step.name}: {done}, {time.perf_counter() - started:.2f} s")
+
+
+def _publisher(place: Workplace, step: Step, content: Saved, is_first: bool) -> Callable[[], str]:
+    """Rows that a table would refuse are found before any output has been published."""
+    if isinstance(step.operation, op.Write):
+        return partial(_publish_file, place, step, place.catalog.location(step.operation), content)
+    from airflow_flowopt.runtime.tables.writer import TableWriter
+
+    writer = TableWriter(place.catalog, place.session, place.host, place.run, place.folder)
+    said = f"wrote {content.rows:,} rows to {writer.rendered(step).name}"
+    key, pending = content.checksum, None
+    if not is_first and writer.earlier(step, key) is None:
+        pending = writer.set_aside(step, key, content.sql)
+
+    def publish() -> str:
+        place.catalog.databases.release()
+        pending.publish() if pending else writer.stream(step, content.sql, key)
+        return said
+
+    return publish
+
+
+def _publish_file(place: Workplace, step: Step, target: UPath, content: Saved) -> str:
+    publish_copy(content.path, target, place.session.scratch, place.note_unfinished)
+    place.note_written(target, step.follows)
+    return f"wrote {shown(str(target))}"
+
+
+def _lost(served: str) -> FlowError:
+    return FlowError(
+        f"Its output is not in the store, or is damaged. Clear the task '{served}', with its "
+        "downstream tasks. If that ran on another worker, set [flowopt] store to a folder or "
+        "bucket that every worker sees."
+    )
