@@ -67,20 +67,27 @@ class Cluster:
         given = (f";{name}={quote(value, safe='')}" for name, value in self.credentials.items())
         return f"{self.url}/{''.join(given)}"
 
+    @property
+    def cores(self) -> int:
+        """The most that a `Site`'s degree can be."""
+        return self.executors * self.executor_cores
+
     def sees(self, path: str) -> bool:
         """Another machine may well have another file of that name, so trying would not tell."""
         return self.mode == "local" or any(map(Path(path).is_relative_to, self.shared))
 
     def mebibytes(self, site: Site) -> int:
         """For each executor: what the plan asks, within what Spark needs and the cluster allows."""
-        size = max(site.memory or self.executor_memory or _USUAL_MEMORY, _LEAST_MEMORY)
+        wanted = site.memory * self.executor_cores
+        size = max(wanted or self.executor_memory or _USUAL_MEMORY, _LEAST_MEMORY)
         return min(size, self.executor_memory or size) // 2**20
 
     def sized(self, site: Site) -> str:
         if self.mode == "connect":
             return str(self)
-        units = "thread(s)" if self.mode == "local" else "executor(s)"
-        return f"{self}, {site.degree} {units} of {self.mebibytes(site):,} MiB"
+        count = site.degree // self.executor_cores
+        units = "thread" if self.mode == "local" else "executor"
+        return f"{self}, {count} {units}{'s' * (count != 1)} of {self.mebibytes(site):,} MiB"
 
     def __str__(self) -> str:
         return "local Spark" if self.mode == "local" else f"Spark at {self.url}"
@@ -129,7 +136,9 @@ def _cluster(connection: Any) -> Cluster:
         connection.conn_id,
         tuple(addresses),
         executors=int(_number(extras, "executors", executors, whole=True)),
-        executor_cores=int(_number(extras, "executor_cores", 1, whole=True)),
+        executor_cores=1
+        if mode == "local"
+        else int(_number(extras, "executor_cores", 1, whole=True)),
         executor_memory=_bytes(extras.get("executor_memory")),
         dollars_an_hour=_number(extras, "dollars_an_hour", 0.0),
         folder=folder,

@@ -26,16 +26,12 @@ from airflow_flowopt.engines.spark.sources import require_plain
 from airflow_flowopt.engines.sql.engine import SqlEngine
 from airflow_flowopt.engines.sql.rows import Field, Key, Rows
 from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.graph import column_of
 from airflow_flowopt.model.placement import Rates, Site
 from airflow_flowopt.model.schema import Column, Schema
 
 _PARTITIONS_A_CORE = 2
-
-
-def obstacle(site: Site, around: Surroundings) -> str | None:
-    """Why this machine cannot use Spark at all."""
-    return lacking(_cluster(site, around))
 
 
 class SparkEngine(SqlEngine):
@@ -48,7 +44,10 @@ class SparkEngine(SqlEngine):
 
     @cached_property
     def cluster(self) -> Cluster:
-        cluster = _cluster(self.site, self.around)
+        conn_id = self.site.conn_id
+        cluster = cluster_of(self.around.connection(conn_id)) if conn_id else Cluster()
+        if missing := lacking(cluster):
+            raise FlowError(missing)
         return replace(cluster, executors=cluster.executors or self._threads())
 
     @property
@@ -79,8 +78,9 @@ class SparkEngine(SqlEngine):
             for number, column in enumerate(schema)
         )
         query = f"SELECT {', '.join(columns)} FROM ({rows.sql})"
+        fields = [Field("", column.type, column.name) for column in schema]
         with self._running() as frames:
-            return frames.loaded(query, [Field("", c.type, c.name) for c in schema], ordered)
+            return frames.loaded(query, fields, rows.rows, ordered)
 
     def apply(self, work: Work, inputs: Sequence[Rows]) -> Rows:
         if isinstance(work.node.operation, op.Read):
@@ -154,8 +154,8 @@ class SparkEngine(SqlEngine):
 
     def _started(self) -> Jobs:
         cluster, session = self.cluster, self.around.session
-        site = replace(self.site, degree=self.site.degree or cluster.executors)
-        partitions = site.partitions or site.degree * cluster.executor_cores * _PARTITIONS_A_CORE
+        site = replace(self.site, degree=self.site.degree or cluster.cores)
+        partitions = site.partitions or site.degree * _PARTITIONS_A_CORE
         with ExitStack() as stack:
             spark = stack.enter_context(spark_session(cluster, site, "flowopt"))
             jobs = Jobs(spark, cluster, Exchange(cluster, self._folder(), session), partitions)
@@ -175,10 +175,6 @@ class SparkEngine(SqlEngine):
     def _threads(self) -> int:
         """Local Spark has the cores that the task gives DuckDB."""
         return int(self.around.session.rows("SELECT current_setting('threads')")[0][0])
-
-
-def _cluster(site: Site, around: Surroundings) -> Cluster:
-    return cluster_of(around.connection(site.conn_id)) if site.conn_id else Cluster()
 
 
 def _require_carrier(work: Work, slot: str) -> None:

@@ -41,6 +41,8 @@ def has_position(rows: Rows) -> bool:
 class Frames:
     def __init__(self, jobs: Jobs, composer: Composer, log: Callable[[str], None]) -> None:
         self.jobs, self.composer, self._log = jobs, composer, log
+        self._counts: dict[str, int] = {}
+        """Of the rows in files, by their `Rows.source`."""
 
     def query(self, rows: Rows, *, ordered: bool = False) -> DataFrame:
         names = [column.name for column in columns_of(rows.fields)]
@@ -61,16 +63,20 @@ class Frames:
         columns = ((field.name, f"c{number}", field.type) for number, field in enumerate(fields))
         return self.composer.table(self.jobs.view(frame), columns, position)
 
-    def loaded(self, query: str, fields: Sequence[Field], ordered: bool) -> Rows:
+    def loaded(self, query: str, fields: Sequence[Field], count: int, ordered: bool) -> Rows:
         """From a DuckDB query of carriers."""
         try:
             file = self.jobs.exchange.put(query)
         except duckdb.ConversionException:
             raise DataFault("a value does not fit Spark's type") from None
         frame = self.jobs.read([file], schema_text(columns_of(fields)), numbered=ordered)
-        return self.rows(frame, fields, f"#{POSITION}" if ordered else None)
+        rows = self.rows(frame, fields, f"#{POSITION}" if ordered else None)
+        self._counts[rows.source] = count
+        return rows
 
     def kept(self, rows: Rows) -> Rows:
+        if self._is_stored(rows):
+            return rows
         return self.stored(self.frame(rows), rows.fields, bool(rows.order))[0]
 
     def stored(
@@ -80,7 +86,13 @@ class Frames:
         place, counts = self.jobs.write(frame, **counted)
         self.jobs.exchange.require_whole(place, counts["rows"])
         frame = self.jobs.read([place], schema_text(columns_of(fields, ordered)))
-        return self.rows(frame, fields, POSITION if ordered else None), counts
+        rows = self.rows(frame, fields, POSITION if ordered else None)
+        self._counts[rows.source] = counts["rows"]
+        return rows, counts
 
     def count(self, rows: Rows) -> int:
-        return int(self.query(rows).count())
+        return self._counts[rows.source] if self._is_stored(rows) else self.query(rows).count()
+
+    def _is_stored(self, rows: Rows) -> bool:
+        is_plain = not (rows.conditions or rows.closed or any(f.computed for f in rows.fields))
+        return rows.source in self._counts and is_plain and (not rows.order or has_position(rows))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -39,9 +38,7 @@ class Jobs:
         """Spark's failures as the protocol's. A timeout or Ctrl-C also stops the cluster's work."""
         self._spark.addTag(self._tag)
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-                yield
+            yield
         except BaseException as error:
             if isinstance(error, Exception) and _is_sparks(error):
                 raise verdict(error, self._cluster) from None

@@ -11,15 +11,16 @@ _SECONDS_A_VALUE = 6e-8
 
 
 def rates_of(cluster: Cluster) -> Rates:
+    """A degree counts cores, so that it says how many calls are made at once."""
     most = cluster.executors
     # A Connect server has the executors that it has. The plan can only choose partitions.
     smaller = () if cluster.mode == "connect" else (2**n for n in range((most - 1).bit_length()))
     return Rates(
         startup=_STARTUP[cluster.mode],
         statement=_STATEMENT,
-        slowness=_SLOWNESS / cluster.executor_cores,
+        slowness=_SLOWNESS,
         seconds_a_value_out=_SECONDS_A_VALUE,
         seconds_a_value_in=_SECONDS_A_VALUE,
-        dollars_a_second=cluster.dollars_an_hour / 3600,
-        degrees=(*smaller, most),
+        dollars_a_second=cluster.dollars_an_hour / 3600 / cluster.executor_cores,
+        degrees=tuple(count * cluster.executor_cores for count in (*smaller, most)),
     )

@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -55,6 +56,8 @@ _open: dict[str, SparkSession] = {}
 @contextmanager
 def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSession]:
     """A session whose executors are given back at the end. Inside another, it is that one."""
+    # Only Arrow passes between Spark and Python here.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     if cluster.url in _open:
         yield _open[cluster.url]
         return
@@ -79,7 +82,7 @@ def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSess
 
 def driver_settings(cluster: Cluster, site: Site, own_address: str) -> dict[str, str]:
     """For a driver in this task: the plan's size, and no port but those that executors need."""
-    degree = site.degree or cluster.executors
+    degree = site.degree or cluster.cores
     settings = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -104,7 +107,7 @@ def driver_settings(cluster: Cluster, site: Site, own_address: str) -> dict[str,
         "spark.master": cluster.url,
         "spark.dynamicAllocation.enabled": "false",
         "spark.executor.cores": str(cluster.executor_cores),
-        "spark.cores.max": str(degree * cluster.executor_cores),
+        "spark.cores.max": str(max(degree, cluster.executor_cores)),
         "spark.executor.memory": f"{cluster.mebibytes(site)}m",
     }
 
