@@ -23,7 +23,7 @@ from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.scheduling import Capacity, Manner
 from airflow_flowopt.model.topology import topological
 from airflow_flowopt.optimizer.shaping import shape_of
-from airflow_flowopt.optimizer.shaping.merge_tasks import expected_seconds
+from airflow_flowopt.optimizer.shaping.merged_shapes import expected_seconds
 
 OVERHEADS, SLOTS = (1, 10, 60), (8, 64)
 DAG_FILE = """

@@ -1,10 +1,11 @@
 """Any Airflow operator or TaskFlow function, held as a recipe until the DAG is built."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.plan import Segment
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Recipe:
             return self.factory(**{**arguments, **settings})
         decorated: Any = self.factory if hasattr(self.factory, "override") else task(self.factory)
         return decorated.override(**settings)(**arguments).operator
+
+
+def settings_of(segment: Segment) -> dict[str, Any]:
+    """The keywords of a segment's task."""
+    given = {k: v for k, v in asdict(segment.options).items() if k != "keep" and v is not None}
+    return {**given, "task_id": segment.task_id}
 
 
 def mapped(value: Any, change: Callable[[Any], Any], kind: type = OutputOf) -> Any:

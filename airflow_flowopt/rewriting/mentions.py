@@ -20,7 +20,7 @@ CALLBACKS = tuple(
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _QUOTED = re.compile(r"""(?=['"]([\w.-]+)['"])""")
-_DEEPEST_VALUE, _MOST_ITEMS = 4, 1000
+_DEEPEST_VALUE, _MOST_ITEMS = 10, 1000
 
 
 @dataclass

@@ -66,20 +66,16 @@ def _rewrite(dag: Any) -> None:
     shape = shape_of(written, True, settings.disabled_rules())
     with undone_on_error(dag):
         (surgery := Surgery(survey, shape)).operate()
-        # A task's worker parses the file too, and shows nothing.
-        if get_parsing_context().task_id is None:
-            _show(
-                dag, written, replace(shape, decisions=(*ignored, *shape.decisions)), surgery.place
-            )
+        shown = replace(shape, decisions=(*ignored, *shape.decisions))
+        _show(dag, written, shown, surgery.place)
 
 
 def _show(dag: Any, written: FlowSpec, shape: Shape, place: Any) -> None:
     from airflow_flowopt.operators.showing import show
-    from airflow_flowopt.optimizer.planning import plan
 
     holder = next((task for task in dag.tasks if not task.is_mapped and not task.doc_json), None)
     if holder is not None and len(written.steps) <= _MOST_TASKS_SHOWN:
-        show(dag, written, plan(shape), place, holder, rewritten=True)
+        show(dag, written, shape, place, holder, rewritten=True)
 
 
 def _warn(dag: Any, error: Exception) -> None:

@@ -45,7 +45,8 @@ def task_ids_of(segment: Segment, task_id: str) -> tuple[str, ...]:
 
 
 class Surgery:
-    def __init__(self, survey: Survey, shape: Shape) -> None:
+    def __init__(self, survey: Survey, shape: Shape, place: FlowInDag | None = None) -> None:
+        """`place` is that of the flow whose DAG this is, if any."""
         self._survey, self._shape, self._dag = survey, shape, survey.dag
         self._steps = shape.flow.by_name
         self._segments = {segment.task_id: segment for segment in shape.segments}
@@ -53,8 +54,9 @@ class Surgery:
         self._waited_for = {name for step in shape.flow.steps for name in step.after}
         self._sinks = {name: self._sinks_of(segment) for name, segment in self._segments.items()}
         self._judging = {s.task_id for s in shape.segments if self._judges_upstream(s)}
-        first_ids = {name: ids[0] for name, ids in self._ids.items()}
-        self.place = FlowInDag(shape.flow.id, shape.fingerprint, shape.flow.id, first_ids, "")
+        self.first_ids = {name: ids[0] for name, ids in self._ids.items()}
+        self._is_flow, name = place is not None, shape.flow.id
+        self.place = place or FlowInDag(name, shape.fingerprint, name, self.first_ids, "")
 
     def operate(self) -> None:
         dag, directory = self._dag, self._directory()
@@ -117,7 +119,8 @@ class Surgery:
             if name not in ids
         }
         asked: set[str] = set()  # The segments that a later task may ask for any XCom.
-        publishing: set[str] = set()
+        # A flow's sensor learns from the times of members.
+        publishing = set(self.first_ids.values() if self._is_flow else ())
         for segment in reversed(self._shape.segments):
             own = self._ids[segment.task_id]
             if segment.task_id in asked or any(map(self._survey.may_pull, segment.steps)):

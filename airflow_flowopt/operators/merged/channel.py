@@ -56,9 +56,15 @@ class Channel:
         answer = await to_thread(self._answer, msg := self._readdressed(msg))
         return await self._airflow.asend(msg) if answer is _PASS else answer
 
-    def publish(self, state: str, states: dict[str, str]) -> None:
+    def publish(self, state: str, states: dict[str, str], seconds: dict[str, float]) -> None:
         """Past the XCom backend, which the members' values have been through already."""
-        value = {"version": FORMAT, "state": state, "states": states, "xcoms": self.xcoms}
+        value: dict[str, Any] = {
+            "version": FORMAT,
+            "state": state,
+            "states": states,
+            "seconds": seconds,
+        }
+        value["xcoms"] = self.xcoms
         address = self._address(self._ti.task_id)
         self._airflow.send(comms.SetXCom(value=value, map_index=-1, **address))
 
@@ -126,7 +132,8 @@ def reading_through(task: Any, directory: Directory) -> Any:
     """Takes the place of `prepare_for_execution` in a task that comes after a merged one."""
     from airflow.sdk import get_current_context
 
-    private.use_channel(Channel(get_current_context()["ti"], directory))
+    if private.has_channel():  # `flowopt run` keeps all XComs under their own ids.
+        private.use_channel(Channel(get_current_context()["ti"], directory))
     return type(task).prepare_for_execution(task)
 
 

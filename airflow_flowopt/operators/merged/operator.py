@@ -133,6 +133,23 @@ class MergedOperator(BaseOperator):
             setattr(self, kind, others)
 
 
+def operator_in(dag: Any, task_id: str) -> Any:
+    """The task of this id as it was written, which may now be a member of another."""
+    merged = (task for task in dag.tasks if isinstance(task, MergedOperator))
+    members = (member for task in merged for member in task.group.members)
+    return next((m.operator for m in members if m.name == task_id), None) or dag.get_task(task_id)
+
+
+def seconds_of_members(task: Any, ti: Any) -> dict[str, float]:
+    """By step, once the task has ended. Empty if it is no merged one."""
+    if not isinstance(task, MergedOperator):
+        return {}
+    from airflow_flowopt.operators.merged.channel import Channel
+
+    seconds = Channel(ti, task.group.directory).published_by(task.task_id).get("seconds", {})
+    return {m.step: seconds[m.name] for m in task.group.members if m.name in seconds}
+
+
 def _distinct(values: Iterable[Any]) -> list[Any]:
     """Each value is one item, a list of them, or nothing."""
     lists = (value if isinstance(value, list | tuple) else [value] for value in values if value)

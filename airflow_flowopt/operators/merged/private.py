@@ -77,6 +77,10 @@ def channel() -> Any:
     return runner().SUPERVISOR_COMMS
 
 
+def has_channel() -> bool:
+    return hasattr(runner(), "SUPERVISOR_COMMS")
+
+
 def use_channel(other: Any) -> None:
     runner().SUPERVISOR_COMMS = other
 

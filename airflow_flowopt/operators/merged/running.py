@@ -141,7 +141,8 @@ class GroupRun:
             raise MembersWait(_failure(*waiting[0]), delay) from waiting[0][1].error
         state = overall(self._states.values())
         if self._task.task_id in self._group.directory.publishing:
-            self._channel.publish(state, self._states)
+            done = (own for own in self._progress.outcomes.items() if own[1].state == SUCCESS)
+            self._channel.publish(state, self._states, {n: own.seconds or 0.0 for n, own in done})
         self._progress.save(is_final=True)
         if state == SKIPPED:
             skipped = next(name for name, own in self._states.items() if own == SKIPPED)

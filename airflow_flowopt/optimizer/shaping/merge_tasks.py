@@ -9,7 +9,6 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from airflow_flowopt.costs.schedule import Schedule, simulate
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
@@ -25,11 +24,7 @@ _LONGEST_STEM = 200
 
 
 def merge_tasks(shape: Shape) -> Shape:
-    steps = shape.flow.by_name
-    manners = [
-        task.manner if isinstance(task := steps[s.steps[0]].operation, Task) else None
-        for s in shape.segments
-    ]
+    manners = [manner_of(shape, segment) for segment in shape.segments]
     if not any(manners) or not (shape.applies(MERGE_TASKS) or shape.applies(BATCH_TASKS)):
         return shape
     while True:
@@ -44,30 +39,9 @@ def merge_tasks(shape: Shape) -> Shape:
     return replace(shape, segments=tasks.segments(groups), decisions=decisions)
 
 
-def schedule_of(shape: Shape) -> tuple[list[Segment], Schedule]:
-    """How Airflow would run a shape of foreign tasks, with the segment of each of its tasks."""
-    tasks: list[Segment] = []
-    work: list[float] = []
-    successors: list[list[int]] = []
-    places: dict[str, range] = {}
-    for segment in shape.segments:
-        steps = [shape.flow.by_name[name] for name in segment.steps]
-        manner = task.manner if isinstance(task := steps[0].operation, Task) else None
-        instances = (manner and manner.instances) or 1
-        count = segment.lanes or instances
-        seconds = sum(UNKNOWN_SECONDS if s.hints.cost is None else s.hints.cost for s in steps)
-        own = places[segment.task_id] = range(len(tasks), len(tasks) + count)
-        tasks += [segment] * count
-        work += [seconds * math.ceil(instances / count)] * count
-        successors += [[] for _ in own]
-        for name in segment.needs + segment.follows:
-            for first in places[name]:
-                successors[first].extend(own)
-    return tasks, simulate(work, successors, shape.flow.capacity)
-
-
-def expected_seconds(shape: Shape) -> float:
-    return schedule_of(shape)[1].seconds
+def manner_of(shape: Shape, segment: Segment) -> Manner | None:
+    operations = (shape.flow.by_name[name].operation for name in segment.steps[:1])
+    return next((task.manner for task in operations if isinstance(task, Task)), None)
 
 
 def lanes_for(instances: int, seconds: float, capacity: Capacity) -> int:
@@ -89,8 +63,11 @@ class _Tasks:
         self._is_described = [manner is not None for manner in manners]
         # A flow's own segments may have any trigger rule.
         self.manners = [m or Manner("it is no Airflow operator", trigger_rule="") for m in manners]
-        self._names = [segment.steps[0] for segment in shape.segments]
-        self._costs = [shape.flow.by_name[name].hints.cost for name in self._names]
+        self._names = [(*segment.steps, segment.task_id)[0] for segment in shape.segments]
+        self._costs = [
+            shape.flow.by_name[name].hints.cost if manner else None
+            for name, manner in zip(self._names, manners, strict=True)
+        ]
         place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
         self._before = [sorted(place[n] for n in s.needs + s.follows) for s in shape.segments]
         self._after: list[list[int]] = [[] for _ in manners]

@@ -1,0 +1,133 @@
+"""Lets a flow's idempotent Airflow operators share tasks, as those of an ordinary DAG do."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from airflow.sdk import DAG
+
+from airflow_flowopt.authoring.drafts import Draft
+from airflow_flowopt.costs.statistics import Beliefs
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.model.serialization import plain
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
+from airflow_flowopt.operators.foreign import Recipe, settings_of
+
+IN_A_GROUP = "tasks that are added to the DAG later may name it"
+
+
+def described(
+    spec: FlowSpec,
+    names: Mapping[Draft, str],
+    recipes: Mapping[str, Recipe],
+    dag_kwargs: Mapping[str, Any],
+) -> FlowSpec:
+    """With the manner of each task, which only an operator that has been built can show."""
+    unchosen = {option.key for menu in spec.menus for option in menu.options}
+    tasks = {
+        step.name: task
+        for step in spec.steps
+        if isinstance(task := step.operation, Task) and task.key not in unchosen
+    }
+    if sum(task.idempotent for task in tasks.values()) < 2:
+        return spec
+    from airflow_flowopt.rewriting.annotations import Annotation
+    from airflow_flowopt.rewriting.rewrite import capacity_of
+    from airflow_flowopt.rewriting.survey import Survey
+
+    try:
+        dag, built = _sketch(spec, tasks.keys(), names, recipes, dag_kwargs)
+        survey = Survey(dag)
+    except Exception:
+        return spec  # Building the real DAG reports it, and names the step.
+    step_of = {operator.task_id: name for name, operator in built.items()}
+
+    def with_manner(step: Step) -> Step:
+        if (task := tasks.get(step.name)) is None:
+            return step
+        said = Annotation(task.pure, task.idempotent, keep=step.options.keep)
+        manner = survey.manner(built[step.name].task_id, said)
+        manner = replace(
+            manner,
+            named_by=tuple(step_of.get(name, name) for name in manner.named_by),
+            redirects=False,
+            # The flow's sensor judges the run by its last tasks, so none may be hidden.
+            batches_with="twins" if manner.batches_with == "any" else "none",
+        )
+        return replace(step, operation=replace(task, manner=manner))
+
+    return replace(spec, steps=tuple(map(with_manner, spec.steps)), capacity=capacity_of(dag))
+
+
+def kept_apart(spec: FlowSpec, reason: str) -> FlowSpec:
+    def alone(step: Step) -> Step:
+        task = step.operation
+        if not isinstance(task, Task) or not task.manner or task.manner.alone:
+            return step
+        return replace(step, operation=replace(task, manner=replace(task.manner, alone=reason)))
+
+    return replace(spec, steps=tuple(map(alone, spec.steps)))
+
+
+def with_locked_times(spec: FlowSpec, beliefs: Beliefs) -> FlowSpec:
+    from airflow_flowopt.rewriting.locking import Times, timed
+
+    keys = {s.name: spec.definitions[s.name] for s in spec.steps if is_described(s)}
+    return timed(
+        spec, Times({n: beliefs[key].startup for n, key in keys.items() if key in beliefs})
+    )
+
+
+def is_described(step: Step) -> bool:
+    return isinstance(step.operation, Task) and step.operation.manner is not None
+
+
+def merge_built(
+    shape: Shape, place: FlowInDag, tasks: Mapping[str, Any], by_step: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Gives the shape's tasks by segment, from those that were built for it `apart`."""
+    from airflow_flowopt.rewriting.surgery import Surgery
+    from airflow_flowopt.rewriting.survey import Survey
+
+    def as_built(segment: Segment) -> Segment:
+        is_foreign = shape.is_foreign(segment)
+        own = [by_step[n] for n in segment.steps] if is_foreign else [tasks[segment.task_id]]
+        ids = tuple(task.task_id for task in own)
+        return replace(segment, steps=ids, needs=segment.needs + segment.follows)
+
+    survey = Survey(dag := next(iter(tasks.values())).dag)
+    built = Shape(survey.flow(shape.flow.capacity), tuple(map(as_built, shape.segments)))
+    (surgery := Surgery(survey, built, place)).operate()
+    return {name: dag.get_task(task_id) for name, task_id in surgery.first_ids.items()}
+
+
+def _sketch(
+    spec: FlowSpec,
+    known: Collection[str],
+    names: Mapping[Draft, str],
+    recipes: Mapping[str, Recipe],
+    dag_kwargs: Mapping[str, Any],
+) -> tuple[DAG, dict[str, Any]]:
+    """A DAG of one task a step, which nobody runs."""
+    from airflow.providers.standard.operators.bash import BashOperator
+
+    from airflow_flowopt.operators.merged.private import outside_any_dag
+    from airflow_flowopt.optimizer.shaping.merge_steps import one_task_a_step
+
+    built: dict[str, Any] = {}
+    with outside_any_dag(), DAG(spec.id, **{**dag_kwargs, "auto_register": False}) as dag:
+        for segment in one_task_a_step(spec):
+            step = spec.by_name[segment.steps[0]]
+            if isinstance(step.operation, Task) and step.name in known:
+                recipe, settings = recipes[step.operation.key], settings_of(segment)
+                task = recipe.build(settings, lambda draft: built[names[draft]].output)
+            else:
+                # Its templates are all that matters of it: they may name tasks.
+                texts = {"step": plain(step)}
+                task = BashOperator(task_id=segment.task_id, bash_command="", env=texts)  # type: ignore[arg-type]
+            built.update(dict.fromkeys(segment.steps, task))
+            firsts = {name for own in segment.steps for name in spec.by_name[own].predecessors}
+            task.set_upstream([built[name] for name in sorted(firsts - set(segment.steps))])
+    return dag, built
