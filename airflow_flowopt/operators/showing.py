@@ -34,11 +34,11 @@ def show(
         add_plan_link(dag.get_task(task_id))
     if get_parsing_context().task_id is not None:
         return  # A worker parses the file for each task, and shows nothing.
-    planned = plan(shape) if isinstance(shape, Shape) else shape
+    planned = plan(shape)
     embedded = {
         "flow": document(written),
         "plan": document(planned),
-        "locked": document(Knowledge(models=locked() if callable(locked) else locked)),
+        "locked": document(Knowledge(models=locked())),
         "place": {"name": place.name, "task_ids": dict(place.task_ids), "rewritten": rewritten},
     }
     holder.doc_json = json.dumps(embedded, separators=(",", ":"))

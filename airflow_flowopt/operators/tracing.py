@@ -5,9 +5,11 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowSkipException
 
 from airflow_flowopt.model.errors import FlowError
@@ -69,5 +71,20 @@ class _Writer:
 
     def write(self) -> None:
         if self._folder and (snapshot := self._trace.snapshot()) != self._written:
-            self._folder.write(self._name, snapshot, Path(tempfile.gettempdir()))
+            self._folder.write(self._name, _masked(snapshot), Path(tempfile.gettempdir()))
             self._written = snapshot
+
+
+def _masked(trace: TaskTrace) -> TaskTrace:
+    """An engine's refusal may quote SQL, whose templates may have given it a secret."""
+    if not trace.quotes:
+        return trace
+    drawings = (
+        replace(d, decisions=tuple(replace(x, reason=str(redact(x.reason))) for x in d.decisions))
+        for d in trace.drawings
+    )
+    facts = {
+        key: replace(found, refusals={q: str(redact(why)) for q, why in found.refusals.items()})
+        for key, found in trace.facts.items()
+    }
+    return replace(trace, drawings=tuple(drawings), facts=facts)

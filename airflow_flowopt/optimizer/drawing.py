@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.graph import Node, column_of
@@ -35,6 +36,8 @@ class Box:
     """Of work."""
     calls: float
     dollars: float
+    option: str = ""
+    """Which of its equivalent implementations it takes."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,10 @@ def _box(
     estimates = [planned.estimate.nodes[node.name] for node in nodes]
     reads = dict.fromkeys(slot for n in nodes for columns in n.reads for _, slot in columns)
     writes = dict.fromkeys(slot for node in nodes for _, slot in node.writes)
+    seconds = sum(estimate.seconds + estimate.startup for estimate in estimates)
+    dollars = sum(estimate.dollars for estimate in estimates)
+    if charges := [planned.placement.charges[n.name] for n in nodes if _was_placed(planned, n)]:
+        seconds, dollars = sum(c.seconds for c in charges), sum(c.dollars for c in charges)
     inner = reads.keys() & writes.keys()
     # A filter by function is a call, and then a test of its result.
     telling = [node for node in nodes if node.function] or nodes
@@ -140,7 +147,13 @@ def _box(
         tuple(dict.fromkeys(column_of(slot) for slot in writes if slot not in inner)),
         estimates[0].rows_in,
         estimates[-1].rows_out,
-        sum(estimate.seconds + estimate.startup for estimate in estimates),
+        seconds,
         sum(estimate.calls for estimate in estimates),
-        sum(estimate.dollars for estimate in estimates),
+        dollars,
+        next(filter(None, map(option_of, nodes)), ""),
     )
+
+
+def _was_placed(planned: Plan, node: Node) -> bool:
+    is_chosen = node.name in planned.sites or bool(option_of(node))
+    return is_chosen and node.name in planned.placement.charges

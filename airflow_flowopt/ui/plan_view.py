@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from airflow_flowopt.authoring.policies import engine_names
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Plan, Segment, Shape
 from airflow_flowopt.optimizer.drawing import Arrow, Box, Drawing, arrows, drawn
-from airflow_flowopt.optimizer.explanation import next_plan
+from airflow_flowopt.optimizer.explanation import next_plan, written_plan
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.planning import plan
-from airflow_flowopt.optimizer.shaping import shape_of
 
 View = dict[str, Any]
 
@@ -20,12 +19,11 @@ _TASK_RULES = ("merge_steps", "side_by_side")
 
 
 def plan_view(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> View:
-    chosen = next_plan(shape, catalog, cores)
-    return view_of(written, chosen, catalog, cores)
+    return view_of(written, next_plan(shape, catalog, cores), catalog, cores)
 
 
 def view_of(written: FlowSpec, chosen: Plan, catalog: Catalog, cores: int) -> View:
-    as_written = plan(shape_of(written, optimize=False), catalog, cores)
+    as_written = written_plan(written, catalog, cores)
     shape, policy = chosen.shape, written.policy
     return {
         "flow": written.id,
@@ -33,6 +31,7 @@ def view_of(written: FlowSpec, chosen: Plan, catalog: Catalog, cores: int) -> Vi
         "optimized": shape.optimized,
         "budget": policy.budget,
         "deadline": policy.deadline,
+        "engines": engine_names(),
         "unmet": chosen.placement.unmet,
         "runs_learned_from": catalog.knowledge.runs,
         "unknown_sources": [

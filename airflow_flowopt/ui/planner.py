@@ -15,6 +15,7 @@ from airflow_flowopt.optimizer.explanation import explanation, next_plan
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.ui import metadata, records
 from airflow_flowopt.ui.embedded import Embedded
+from airflow_flowopt.ui.offers import assumed_engines
 from airflow_flowopt.ui.plan_view import View, view_of
 from airflow_flowopt.ui.replay import Evidence, replayed
 from airflow_flowopt.ui.what_if import WhatIf, what_if
@@ -44,7 +45,9 @@ class Planner:
     @cached_property
     def view(self) -> View:
         evidence, chosen = self._planned
-        return self._by(evidence, lambda c: view_of(self.flow.written, chosen, c, evidence.cores))
+        written = self.flow.written
+        view = self._by(evidence, lambda catalog: view_of(written, chosen, catalog, evidence.cores))
+        return view | {"assumed_engines": assumed_engines(written, evidence.quotes)}
 
     @cached_property
     def drawing(self) -> Drawing:
@@ -52,10 +55,12 @@ class Planner:
 
     @cached_property
     def insights(self) -> View:
-        flow, evidence = self.flow, self._planned[0]
-        return self._by(
-            evidence, lambda c: explanation(flow.written, flow.shape, c, evidence.cores)
-        )
+        (evidence, chosen), written, shape = self._planned, self.flow.written, self.flow.shape
+        if chosen.placement.unmet:  # What can be had is then most worth seeing.
+            policy = replace(written.policy, budget=None, deadline=None, reliability=None)
+            written = replace(written, policy=policy)
+            shape = replace(shape, flow=replace(shape.flow, policy=policy))
+        return self._by(evidence, lambda c: explanation(written, shape, c, evidence.cores))
 
     def what_if(self, asked: WhatIf) -> View:
         flow, evidence = self.flow, self._planned[0]
@@ -85,5 +90,6 @@ def _evidence(dag_id: str, flow: Embedded) -> Evidence:
         facts = {key: found for trace in traces for key, found in trace.facts.items()}
         by_step = {s: facts[key] for s, key in flow.shape.flow.definitions.items() if key in facts}
         cores = max((trace.cores for trace in traces), default=evidence.cores)
-        return replace(evidence, facts=by_step, cores=cores)
+        quotes = tuple(quote for trace in traces for quote in trace.quotes)
+        return replace(evidence, facts=by_step, cores=cores, quotes=quotes)
     return evidence

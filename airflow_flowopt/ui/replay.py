@@ -12,7 +12,8 @@ from airflow_flowopt.model.graph import Node, column_of, slot_of, slots
 from airflow_flowopt.model.query_trees import Parser
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.optimizer.lowering import Catalog, Table
-from airflow_flowopt.runtime.tracing.records import StepFacts
+from airflow_flowopt.runtime.tracing.records import Quote, StepFacts
+from airflow_flowopt.ui.offers import offers_for
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,13 @@ class Evidence:
     facts: Mapping[str, StepFacts] = field(default_factory=dict)
     """By step."""
     cores: int = 1
+    quotes: tuple[Quote, ...] = ()
 
 
 class RecordedCatalog(Catalog):
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, flow: FlowSpec, evidence: Evidence) -> None:
         self.knowledge, self._facts = evidence.knowledge, evidence.facts
+        self.offers = tuple(offers_for(flow, evidence.quotes, evidence.facts, evidence.cores))
 
     def source(self, step: Step) -> Table | None:
         facts = self._facts.get(step.name)
@@ -50,7 +53,7 @@ class RecordedCatalog(Catalog):
 
 @contextmanager
 def replayed(flow: FlowSpec, evidence: Evidence) -> Iterator[RecordedCatalog]:
-    catalog = RecordedCatalog(evidence)
+    catalog = RecordedCatalog(flow, evidence)
     with ExitStack() as stack:
         if any(facts.result for facts in evidence.facts.values()):
             catalog.parser = stack.enter_context(_parser())

@@ -132,7 +132,7 @@ def _measured(box: View, task: _Task, run: Run) -> View:
     failure = trace.failure if trace else None
     measure = trace.measures.get(box["id"]) if trace else None
     found = asdict(measure or Measure("waiting"))
-    if failure and failure.label == box["label"]:
+    if failure and (failure.label == box["label"] or not task.segment.steps):
         found |= {"state": "failed", "error": failure.error}
     elif measure is None:
         found["state"] = _unmeasured(task, has_trace=trace is not None and bool(box["nodes"]))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from airflow_flowopt.authoring.policies import engine_names
 from airflow_flowopt.costs.statistics import Beliefs, Conditional, Knowledge, StepModel
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, suggest
@@ -16,6 +17,7 @@ from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.optimizer.lowering import lower
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.ui.code_lines import lines_for_flow, lines_for_step
+from airflow_flowopt.ui.offers import assumed_engines
 from airflow_flowopt.ui.plan_view import View, plan_view
 from airflow_flowopt.ui.replay import Evidence, replayed
 
@@ -79,7 +81,7 @@ def what_if(
             is_measured=bool(measured),
             rewritten=rewritten,
         )
-    return view | {"code": code}
+    return view | {"code": code, "assumed_engines": assumed_engines(changed, evidence.quotes)}
 
 
 def _lowered(flow: FlowSpec, shape: Shape, evidence: Evidence) -> Graph:
@@ -93,6 +95,9 @@ def _target(graph: Graph, change: StepChange) -> _Target:
     if not nodes:
         known = suggest(change.label, (node.label for node in work))
         raise FlowError(f"The written flow has no step '{change.label}'.{known}")
+    if change.engine not in (None, *engine_names()):
+        known = suggest(change.engine or "", engine_names())
+        raise FlowError(f"There is no engine '{change.engine}'.{known}")
     others = (node for node in work if node.step == nodes[0].step and node not in nodes)
     target = _Target(change, tuple(nodes), next(others, None) is None)
     is_task = isinstance(target.costly.operation, op.Task)

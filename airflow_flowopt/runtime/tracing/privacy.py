@@ -30,6 +30,8 @@ def error_name(error: BaseException) -> str:
 def without_values(drawing: Drawing, planned: Plan) -> Drawing:
     """After a pivot or table function, only the columns that the flow itself names are shown."""
     flow = planned.shape.flow
+    bare = (replace(each, reason=_bare(each.reason)) for each in drawing.decisions)
+    drawing = replace(drawing, decisions=tuple(bare))
     if not (unsafe := _named_by_data(flow)).intersection(drawing.steps):
         return drawing
     made = (node for node in planned.graph if node.step in unsafe and not node.function)
@@ -57,9 +59,12 @@ def without_values(drawing: Drawing, planned: Plan) -> Drawing:
 
 
 def facts_of(
-    planned: Plan, steps: Collection[str], results: Mapping[str, Schema]
+    planned: Plan,
+    steps: Collection[str],
+    results: Mapping[str, Schema],
+    refusals: Mapping[str, Mapping[str, str]],
 ) -> dict[str, StepFacts]:
-    """`results` are the columns of queries, by their definitions."""
+    """`results` are the columns of queries, by their definitions. `refusals` are by step."""
     flow, graph = planned.shape.flow, planned.graph
     unsafe = _named_by_data(flow)
     types = _types_by_step(graph, flow)
@@ -72,6 +77,7 @@ def facts_of(
             source.counted if source else None,
             source.traits.sets_order if source else True,
             tuple(Column(c.name, _bare(c.type)) for c in results.get(key, ())),
+            {asked: _bare(reason) for asked, reason in refusals.get(name, {}).items()},
         )
     return found
 

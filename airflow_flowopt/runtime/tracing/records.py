@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.placement import Rates, Site
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.optimizer.drawing import Drawing
 from airflow_flowopt.runtime.store import Store, folder_name
@@ -62,6 +64,16 @@ class StepFacts:
     ordered: bool = True
     result: Schema = ()
     """Of a query."""
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    """What engines answered, by `question`. Empty text is a yes."""
+
+
+@dataclass(frozen=True)
+class Quote:
+    """An engine that the run could use."""
+
+    site: Site
+    rates: Rates
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,12 @@ class TaskTrace:
     facts: Mapping[str, StepFacts] = field(default_factory=dict)
     """By `FlowSpec.definitions`."""
     cores: int = 1
+    quotes: tuple[Quote, ...] = ()
+
+
+def question(site: Site, node: Node) -> str:
+    """Whether an engine will run a node."""
+    return f"{site.engine} {site.conn_id or ''} {node.key} {node.name}"
 
 
 def traces_of(store: Store, dag_id: str, place: str, run_id: str) -> Store:

@@ -6,20 +6,29 @@ Another thread may take a snapshot at any time, so that only reads what the step
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import StepError
 from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.placement import Offer
 from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.optimizer.drawing import Box, Drawing, box_id, drawn
 from airflow_flowopt.runtime.tracing.privacy import error_name, facts_of, without_values
-from airflow_flowopt.runtime.tracing.records import Failure, Measure, State, StepFacts, TaskTrace
+from airflow_flowopt.runtime.tracing.records import (
+    Failure,
+    Measure,
+    Quote,
+    State,
+    StepFacts,
+    TaskTrace,
+    question,
+)
 
 if TYPE_CHECKING:
     from airflow_flowopt.runtime.execution.report import Report
@@ -33,6 +42,7 @@ class _Stage:
     report: Report
     restored: Collection[str]
     results: Mapping[str, Schema]
+    refusals: Mapping[str, Mapping[str, str]]
     begun: dict[str, float] = field(default_factory=dict)
 
     @cached_property
@@ -41,7 +51,7 @@ class _Stage:
 
     @cached_property
     def facts(self) -> Mapping[str, StepFacts]:
-        return facts_of(self.plan, self.steps, self.results)
+        return facts_of(self.plan, self.steps, self.results, self.refusals)
 
 
 class Trace:
@@ -54,6 +64,19 @@ class Trace:
         self._progress: dict[str, tuple[int, int | None]] = {}
         self._label = ""
         self._failure: Failure | None = None
+        self._quotes: tuple[Quote, ...] = ()
+        self._refusals: dict[str, dict[str, str]] = {}
+
+    def listening(self, offers: Sequence[Offer]) -> tuple[Offer, ...]:
+        """The same offers, but what they answer the optimizer is noted."""
+
+        def refusal(offer: Offer, node: Node, graph: Graph) -> str | None:
+            reason = offer.refusal(node, graph)
+            self._refusals.setdefault(node.step, {})[question(offer.site, node)] = reason or ""
+            return reason
+
+        self._quotes = tuple(Quote(offer.site, offer.rates) for offer in offers)
+        return tuple(replace(offer, refusal=partial(refusal, offer)) for offer in offers)
 
     def follow(
         self,
@@ -65,7 +88,8 @@ class Trace:
         results: Mapping[str, Schema],
     ) -> None:
         """A stage begins, or begins again, and will fill in its report and what it restores."""
-        stage = _Stage(plan, tuple(steps), graph, report, restored, results)
+        refusals = {step: dict(self._refusals[step]) for step in steps if step in self._refusals}
+        stage = _Stage(plan, tuple(steps), graph, report, restored, results, refusals)
         self._current = self._stages[stage.steps] = stage
 
     def at(self, node: Node) -> None:
@@ -109,7 +133,7 @@ class Trace:
             measures.update(self._measures(stage, marks))
         facts = {key: found for stage in stages for key, found in stage.facts.items()}
         drawings = tuple(stage.drawing for stage in stages)
-        return TaskTrace(drawings, measures, self._failure, facts, self._cores)
+        return TaskTrace(drawings, measures, self._failure, facts, self._cores, self._quotes)
 
     def _measures(
         self, stage: _Stage, marks: Mapping[str, tuple[str, ...]]

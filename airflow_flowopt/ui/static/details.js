@@ -1,6 +1,6 @@
 // What the side panel says of a plan's decisions, and of one step.
 
-const MARKS = ["removed", "introduced", "moved", "split", "merged", "narrowed"];
+const MARKS = ["removed", "introduced", "moved", "split", "merged", "narrowed", "placed"];
 const MOST_LISTED = 40;
 const MOST_UNFOLDED = 10;
 const MOST_SAVINGS = 5;
@@ -10,10 +10,10 @@ const decisionsOn = (decisions, box) =>
     each.of_task ? each.step === box.task : each.step === box.label || each.step === box.step,
   );
 
-// The one word that a label's boxes carry. A task's decisions show as its frame.
+// The one word that a label's boxes carry. Tasks show as frames, and engines as stripes.
 function marksOf(decisions) {
   const marks = new Map();
-  for (const change of MARKS.toReversed()) {
+  for (const change of MARKS.toReversed().filter((each) => each !== "placed")) {
     const own = decisions.filter((each) => each.change === change && !each.of_task);
     for (const each of own.filter(({ rule }) => !["merge_steps", "retune"].includes(rule))) {
       marks.set(each.step, change);
@@ -124,6 +124,7 @@ function stepPanel(box, { origin, decisions, isGone, onselect }, figures) {
       ["Writes", columns(box.writes)],
       ["Task", !isGone && box.task],
       ["Engine", !isGone && box.engine],
+      ["Option", box.option],
       ["Part of", box.step !== box.label && box.step],
       ["Written at", origin && html("code", null, origin)],
     ]),

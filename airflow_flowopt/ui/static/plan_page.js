@@ -5,7 +5,7 @@ class PlanPage {
     Object.assign(this, { plan, supposed: null, selected: null, asked: { steps: [] } });
     const select = (box) => this.select(box);
     this.graphs = [new GraphView("As written", select), new GraphView("Optimized", select)];
-    this.notices = html("div");
+    [this.notices, this.legend] = [html("div"), html("div")];
     this.panel = html("aside", { class: "panel", "aria-label": "Details", tabindex: 0 });
     this.cards = html("div", { class: "cards" }, quiet("Weighing alternatives…"));
     const names = (plan.names ?? []).map((name) => [name, name]);
@@ -20,7 +20,7 @@ class PlanPage {
       ),
       this.notices,
       html("div", { class: "stage two" }, this.graphs.map((graph) => graph.element), this.panel),
-      legend(plan.chosen.boxes),
+      this.legend,
       this.cards,
     );
     this.draw();
@@ -66,14 +66,18 @@ class PlanPage {
     const remaining = new Set(sides[1].boxes.flatMap((box) => [box.label, box.step]));
     const look = (box) => {
       const isIntroduced = box.engine === "transfer" && !this.supposed;
-      const mark = marks.get(box.label) ?? (remaining.has(box.label) ? null : "removed");
-      return { line: lineOf(box), mark: isIntroduced ? "introduced" : mark, rows: box.rows_out };
+      const found = marks.get(box.label) ?? (remaining.has(box.label) ? null : "removed");
+      const mark = isIntroduced ? "introduced" : found;
+      return { line: lineOf(box), mark, tone: mark && !MARKS.includes(mark) ? "moved" : mark, rows: box.rows_out };
     };
     fill(
       this.notices,
       shown.unmet && notice("bad", shown.unmet),
+      shown.assumed_engines?.length > 0 &&
+        quiet(`No run has asked ${shown.assumed_engines.join(" or ")} yet, so what it can do is assumed.`),
       this.supposed && whatIfSummary(this.plan, this.supposed, () => this.suppose({ steps: [] })),
     );
+    fill(this.legend, legend(sides.flatMap((side) => side.boxes)));
     this.graphs.forEach((graph, index) => {
       const { tasks, estimate } = sides[index];
       graph.heading.textContent = this.titles()[index];
@@ -159,8 +163,8 @@ const failure = (title) => (error) => card(title, quiet(error.message));
 
 function lineOf(box) {
   if (box.engine === "transfer") return box.kind;
-  if (box.engine === "airflow") return `${box.text.split(".").at(-1)}, ${duration(box.seconds)}`;
-  const what = box.seconds >= 0.1 ? `${duration(box.seconds)} work` : box.kind;
+  if (box.engine === "airflow") return `${duration(box.seconds)}, ${box.option || box.text.split(".").at(-1)}`;
+  const what = box.option || (box.seconds >= 0.1 ? `${duration(box.seconds)} work` : box.kind);
   return `${about(box.rows_out)} rows, ${box.engine === "duckdb" ? what : `on ${box.engine}`}`;
 }
 

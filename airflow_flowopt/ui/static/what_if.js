@@ -69,7 +69,7 @@ function differences(before, after) {
   for (const [name, box] of now) {
     if (!old.has(name)) marks.set(name, "introduced");
     else if (old.get(name).engine !== box.engine) marks.set(name, `on ${box.engine}`);
-    else if (old.get(name).text !== box.text) marks.set(name, "other option");
+    else if (old.get(name).option !== box.option) marks.set(name, `as ${clipped(box.option, 16)}`);
   }
   for (const name of old.keys()) if (!now.has(name)) marks.set(name, "removed");
   return marks;

@@ -1,0 +1,58 @@
+"""Engines' offers without the engines: what they told the last run, or else what is usual."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.graph import Graph, Node
+from airflow_flowopt.model.placement import Offer, Rates, Site
+from airflow_flowopt.runtime.engines import POSTGRES, configured
+from airflow_flowopt.runtime.tracing.records import Quote, StepFacts, question
+
+_LOCAL = op.Write | op.Source | op.Sink | op.Apply | op.Task | op.Stored
+
+
+def offers_for(
+    flow: FlowSpec, quotes: Sequence[Quote], facts: Mapping[str, StepFacts], cores: int
+) -> Iterator[Offer]:
+    rates = {each.site: each.rates for each in quotes}
+    for site in configured(flow):
+        found = rates.get(site) or _usual_rates(site, cores)
+        yield Offer(site, found, partial(_refusal, site, facts))
+
+
+def assumed_engines(flow: FlowSpec, quotes: Sequence[Quote]) -> list[str]:
+    """Those that no run has asked."""
+    asked = {each.site for each in quotes}
+    return sorted({site.engine for site in configured(flow) if site not in asked})
+
+
+def _usual_rates(site: Site, cores: int) -> Rates:
+    if site.engine == POSTGRES:
+        from airflow_flowopt.engines.postgres.engine import PostgresEngine
+
+        return PostgresEngine.rates
+    if site.engine == "spark":
+        from airflow_flowopt.engines.spark.cluster import Cluster
+        from airflow_flowopt.engines.spark.rates import rates_of
+
+        return rates_of(Cluster(executors=cores))
+    return Rates()
+
+
+def _refusal(site: Site, facts: Mapping[str, StepFacts], node: Node, _: Graph) -> str | None:
+    answers = facts[node.step].refusals if node.step in facts else {}
+    if (key := question(site, node)) in answers:
+        return answers[key] or None
+    operation = node.operation
+    if isinstance(operation, op.ReadTable | op.WriteTable):
+        is_its_own = site.engine == POSTGRES and operation.conn_id == site.conn_id
+        return None if is_its_own else "its table is elsewhere"
+    if node.function:
+        is_shipped = site.engine == "spark" and node.function.effect == "pure"
+        is_by_row = isinstance(operation, op.Derive) and node.traits.row_wise
+        return None if is_shipped and is_by_row else "it does not call such a Python function"
+    if isinstance(operation, _LOCAL) or (isinstance(operation, op.Read) and site.engine != "spark"):
+        return f"it does not run a step of the kind '{operation.verb}'"
+    return None
