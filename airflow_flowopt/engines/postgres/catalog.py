@@ -123,6 +123,15 @@ def query_source(server: Server, query: str) -> Source:
         return _checked(Source(sql, columns, _estimate(connection, sql), is_query=True))
 
 
+def sample_of(connection: Connection, name: str, rows: int) -> tuple[str, float] | None:
+    """A query for about so many rows from all over a larger table, and their share of it."""
+    if (table := find(connection, name)) is None or table.kind not in "rpm":
+        return None
+    share = rows / max(_estimate(connection, f"SELECT FROM {table.sql}"), 1)
+    method = f"BERNOULLI ({share * 100!r}) REPEATABLE (0)"
+    return (f"SELECT * FROM {table.sql} TABLESAMPLE {method}", share) if share < 1 else None
+
+
 def with_fitting_types(
     connection: Connection, source: Source, is_used: Callable[[str], bool]
 ) -> Source:

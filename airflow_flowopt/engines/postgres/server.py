@@ -41,8 +41,11 @@ class PostgresError(FlowError):
 class Server:
     """What one connection id leads to. All reads see one snapshot, until `release`."""
 
-    def __init__(self, conn_id: str, connect: Callable[[], Connection]) -> None:
-        self.conn_id, self._connect = conn_id, connect
+    def __init__(
+        self, conn_id: str, connect: Callable[[], Connection], snapshot: str | None = None
+    ) -> None:
+        """`snapshot` is one that another transaction has exported, for the reads to see."""
+        self.conn_id, self._connect, self._imported = conn_id, connect, snapshot
         self._reader: Connection | None = None
 
     @contextmanager
@@ -77,8 +80,7 @@ class Server:
         """One on a connection of its own. It is rolled back unless the caller commits it."""
         begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
         if snapshot:
-            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT "
-            begin += literal(snapshot)
+            begin = f"BEGIN ISOLATION LEVEL REPEATABLE READ{_seeing(snapshot)}"
         with self.explained(), closing(self._opened(begin)) as connection:
             try:
                 yield connection
@@ -97,7 +99,8 @@ class Server:
     def _snapshot(self) -> Connection:
         if self._reader is None:
             # The first query fixes the snapshot, and after it no function can lift READ ONLY.
-            self._reader = self._opened("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            begin = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+            self._reader = self._opened(begin + _seeing(self._imported))
             self._reader.execute("SELECT")
         return self._reader
 
@@ -117,6 +120,10 @@ def value(connection: Connection, query: str) -> Any:
     """The first value of a query's first row, if it has one."""
     row = connection.execute(query).fetchone()
     return row[0] if row else None
+
+
+def _seeing(snapshot: str | None) -> str:
+    return f"; SET TRANSACTION SNAPSHOT {literal(snapshot)}" if snapshot else ""
 
 
 def _abandon(connection: Connection) -> None:

@@ -30,12 +30,15 @@ class Databases:
         self.flow, self._host, self._text, self._value = flow, host, text, value
         self._servers: dict[str, Server] = {}
         self._current: set[str] = set()
+        self.snapshot: Callable[[str], str | None] = lambda conn_id: None
+        """Gives one that the reads of a connection are to see, in place of the latest rows."""
 
     def server(self, conn_id: str) -> Server:
         from airflow_flowopt.engines.postgres.server import Server
 
         if (conn_id := self._text(conn_id)) not in self._servers:
-            self._servers[conn_id] = Server(conn_id, partial(self._host.database, conn_id))
+            connect = partial(self._host.database, conn_id)
+            self._servers[conn_id] = Server(conn_id, connect, self.snapshot(conn_id))
         return self._servers[conn_id]
 
     def source(self, step: Step) -> Source:

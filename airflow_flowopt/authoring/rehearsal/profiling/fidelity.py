@@ -18,7 +18,7 @@ def true_of_the_whole(
     by_key = {node.key: node for node in graph}
     for seen in observations:
         node = by_key.get(seen.key)
-        if not node or not node.inputs or node.is_bookkeeping or node.operation.verb == "write":
+        if not node or not node.inputs or node.is_bookkeeping or node.traits.kind == "output":
             continue
         selectivity = seen.selectivity if node.name in faithful else None
         if selectivity and len(node.traits.row_wise) > 1:

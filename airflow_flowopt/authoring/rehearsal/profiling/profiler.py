@@ -91,13 +91,17 @@ class _Profiler:
         return [
             step
             for step in self._written.steps
-            if isinstance(step.operation, op.Read | op.Source)
+            if isinstance(step.operation, op.Read | op.ReadTable | op.Source)
             and step.name not in blocked
             and not writes_seen_by(step, self._written, self._script.base)
         ]
 
     def _draw(self, source: Step) -> Iterator[Observation]:
-        alone = replace(self._written, steps=(replace(source, after=(), follows=()),))
+        try:
+            drawn, share = sampling.thinned(source, self._whole.local.host())
+        except FlowError:  # Reading it will tell what is wrong, unless it is skipped.
+            drawn, share = source, 1.0
+        alone = replace(self._written, steps=(replace(drawn, after=(), follows=()),))
         drawing = self._rehearsal(sampling.Drawing, sampling.with_ends(alone))
         try:
             seen = drawing.observations()
@@ -108,8 +112,8 @@ class _Profiler:
             self._barred[source.name] = f"'{source.name}' is skipped in such a run."
             return
         self._samples |= drawing.samples
-        self._sizes |= drawing.sizes
-        key, rows = self._written.definitions[source.name], drawing.sizes[source.name]
+        rows = self._sizes[source.name] = round(drawing.sizes[source.name] / share)
+        key = self._written.definitions[source.name]
         if isinstance(source.operation, op.Source):
             yield from (
                 replace(o, key=key, rows_in=rows, rows_out=rows)
@@ -170,7 +174,7 @@ class _Profiler:
     def _unmeasured(self, observations: list[Observation]) -> dict[str, str]:
         measured, why = {seen.step for seen in observations}, self._bypassed | self._blocked()
         for step in self._written.steps:
-            if isinstance(step.operation, op.Write):
+            if isinstance(step.operation, op.Write | op.WriteTable):
                 why[step.name] = "It is an output."
         return {
             name: why.get(name, "It was skipped, or is no work of its own.")

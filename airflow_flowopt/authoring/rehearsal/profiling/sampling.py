@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_flowopt.authoring.rehearsal.run import Rehearsal
+from airflow_flowopt.authoring.rehearsal.stand_in_tables import server_of
 from airflow_flowopt.costs.statistics import Observation
 from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.engines.duckdb.writing import write
@@ -13,6 +14,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.files import WriteOptions
 from airflow_flowopt.model.flow import FlowSpec, Hints, Step
 from airflow_flowopt.model.graph import Node
+from airflow_flowopt.runtime.host import Host
 
 MOST_ROWS = 62_500
 END = "end of "
@@ -47,13 +49,26 @@ class Drawing(Measuring):
         return "SELECT true AS drawn"
 
 
+def thinned(step: Step, host: Host) -> tuple[Step, float]:
+    """A read of a large table that leaves most of it on the server, and the share that it takes."""
+    if not isinstance(read := step.operation, op.ReadTable) or not read.name:
+        return step, 1.0
+    from airflow_flowopt.engines.postgres.catalog import sample_of
+
+    with server_of(host.text(read.conn_id), host).transaction() as connection:
+        sample = sample_of(connection, host.text(read.name), 2 * MOST_ROWS)
+    if sample is None:
+        return step, 1.0
+    return replace(step, operation=op.ReadTable(read.conn_id, query=sample[0])), sample[1]
+
+
 def with_ends(flow: FlowSpec) -> FlowSpec:
     """A step whose rows nothing takes would not be evaluated, so it gets a write into scratch."""
     taken = {name for step in flow.steps for name in step.inputs}
     ends = (
         Step(END + step.name, op.Write(f"/flowopt-profile/{index}.parquet"), (step.name,))
         for index, step in enumerate(flow.steps)
-        if step.name not in taken and not isinstance(step.operation, op.Write)
+        if step.name not in taken and not isinstance(step.operation, op.Write | op.WriteTable)
     )
     return replace(flow, steps=(*flow.steps, *ends))
 

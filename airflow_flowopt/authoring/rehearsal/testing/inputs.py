@@ -54,7 +54,8 @@ class Inputs(Catalog):
 
     def _by_step(self, given: Mapping[Any, Any]) -> dict[str, Any]:
         """A step's own name outranks a path, which all the reads of that path share."""
-        steps = [s for s in self._steps.values() if isinstance(s.operation, op.Read | op.Source)]
+        sources = op.Read | op.ReadTable | op.Source
+        steps = [s for s in self._steps.values() if isinstance(s.operation, sources)]
         queries = (s.name for s in self._steps.values() if isinstance(s.operation, op.Query))
         names, paths = [step.name for step in steps], by_path(steps)
         takers = {*names, *queries}

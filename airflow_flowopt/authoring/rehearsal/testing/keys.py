@@ -1,4 +1,4 @@
-"""The ways in which a test may name a step: by its name, its handle or its path."""
+"""The ways in which a test may name a step: by its name, its handle, its path or its table."""
 
 from collections.abc import Iterable, Mapping
 
@@ -19,9 +19,11 @@ def key_text(key: object, script: Script) -> str:
 
 
 def by_path(steps: Iterable[Step]) -> Mapping[str, list[str]]:
-    """The names of the steps that read or write each path, as it is written."""
+    """The names of the steps that read or write each path, or read each table, as it is written."""
     found: dict[str, list[str]] = {}
     for step in steps:
         if isinstance(step.operation, op.Read | op.Write):
             found.setdefault(step.operation.path, []).append(step.name)
+        elif isinstance(step.operation, op.ReadTable) and step.operation.name:
+            found.setdefault(step.operation.name, []).append(step.name)
     return found

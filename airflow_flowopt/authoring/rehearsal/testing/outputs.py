@@ -21,7 +21,7 @@ class NoOutput(FlowError, KeyError):
 
 
 class Outputs(Mapping[Any, pa.Table]):
-    """The table of each write and sink, by its step's name or handle, or by its path."""
+    """The table of each write and sink, by its step's name or handle, or by its path or table."""
 
     def __init__(
         self,

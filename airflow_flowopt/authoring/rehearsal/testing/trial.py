@@ -91,6 +91,9 @@ class _Trial(Rehearsal):
             "SET enable_external_access = false"
         )
 
+    def snapshot(self, conn_id: str) -> str | None:
+        raise FlowError("A test reads no real table. Give its rows in inputs=.")
+
     def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
         def given() -> list[UPath]:
             if read.name not in self._fixtures:
@@ -110,7 +113,7 @@ class _Trial(Rehearsal):
         tables, paths, skipped = {}, dict[str, str](), []
         states = {s.steps[0]: self.local.states[s.task_id] for s in self.shape.segments}
         for step in self.script.played.steps:
-            if isinstance(step.operation, op.Write | op.Sink):
+            if isinstance(step.operation, op.Write | op.WriteTable | op.Sink):
                 names = table_names(step.name, step.operation)
                 for name in (name for name in names if name in self.captured):
                     tables[name] = session.connection.sql(self.captured[name].sql).to_arrow_table()
@@ -130,6 +133,10 @@ class _Trial(Rehearsal):
             yield write.path
             with suppress(FlowError):  # That of a skipped write need not render.
                 yield from (self.local.host().text(write.path), self.url(write))
+        elif isinstance(write, op.WriteTable):
+            yield write.name
+            with suppress(FlowError):
+                yield self.local.host().text(write.name)
 
     def _needs(self) -> Iterator[str]:
         """All at once, and before anything runs. Steps that will not run need nothing."""
@@ -146,7 +153,7 @@ class _Trial(Rehearsal):
             if step.name in self._stubs.lacking:
                 yield from self._stubs.lacking[step.name]
             elif (
-                isinstance(step.operation, op.Read)
+                isinstance(step.operation, op.Read | op.ReadTable)
                 and step.name not in self._fixtures
                 and not writes_seen_by(step, self.script.written, self.script.base)
             ):
@@ -166,5 +173,8 @@ def _explained(cause: str) -> str:
 
 
 def _need_of(read: Step) -> str:
+    if isinstance(table := read.operation, op.ReadTable):
+        what = f"the table '{table.name}'" if table.name else "a query's rows"
+        return f"inputs= for '{read.name}', which reads {what}"
     assert isinstance(read.operation, op.Read)
     return f"inputs= for '{read.name}', which reads '{shown(read.operation.path)}'"

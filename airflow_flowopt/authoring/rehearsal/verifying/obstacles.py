@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 
 from airflow_flowopt.authoring.rehearsal.run import Rehearsal, writes_seen_by
+from airflow_flowopt.authoring.rehearsal.stand_in_tables import server_of
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.paths import any_overlap
 from airflow_flowopt.model.sql import reads_files
 from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.runtime.files import MissingInput, find
+from airflow_flowopt.runtime.host import Host
 
 
 def obstacles(
@@ -32,7 +34,11 @@ def runnable(flow: FlowSpec, blocked: Mapping[str, str]) -> FlowSpec:
     if not blocked:
         return flow
     flow = flow.without(blocked)
-    outputs = (step.name for step in flow.steps if isinstance(step.operation, op.Write | op.Sink))
+    outputs = (
+        step.name
+        for step in flow.steps
+        if isinstance(step.operation, op.Write | op.WriteTable | op.Sink)
+    )
     return flow.without(flow.by_name.keys() - flow.upstream(outputs))
 
 
@@ -57,10 +63,23 @@ def _reasons(step: Step, rehearsal: Rehearsal, run_effects: bool) -> Iterator[st
                 find(rehearsal.local.host().location(rehearsal.url(operation), operation.conn_id))
             except MissingInput as error:
                 yield f"'{step.name}' waits for a task, and tasks are not run. {error}"
+    if isinstance(operation, op.ReadTable) and operation.name:
+        may_create = any(isinstance(each, op.Task | op.WriteTable) for each in earlier)
+        if may_create and _is_missing(operation, rehearsal.local.host()):
+            yield f"'{step.name}' reads a table that is not there until a run has created it."
+
+
+def _is_missing(read: op.ReadTable, host: Host) -> bool:
+    from airflow_flowopt.engines.postgres.catalog import find as find_table
+
+    with server_of(host.text(read.conn_id), host).transaction() as connection:
+        return find_table(connection, host.text(read.name)) is None
 
 
 def _templates(step: Step) -> list[str]:
     texts = [*step.when, *op.sql_in(step.operation)]
     texts += [text for function in op.functions_in(step.operation) for text in function.templates]
     texts += [step.operation.path] if isinstance(step.operation, op.Read | op.Write) else []
+    if isinstance(table := step.operation, op.ReadTable):
+        texts += [table.name, table.query]
     return [template for text in texts for template in JINJA.findall(text)]

@@ -22,6 +22,11 @@ _BY_CHANCE = frozenset(
     """any_value approx_quantile approx_top_k arg_max arg_max_null arg_min arg_min_null argmax
     argmin max_by min_by mode reservoir_quantile""".split()  # noqa: SIM905
 )
+_VARYING_QUERY = re.compile(
+    r"\b(now|random\w*|\w*uuid\w*(?=\s*\()|\w+_timestamp(?=\s*\(\s*\))|(current_|local)time\w*"
+    r"|limit|fetch|tablesample|distinct\s+on)\b",
+    re.IGNORECASE,
+)
 _PLAIN_KEY = re.compile(r'\s*"?(\w+)"?(?:\s+(?:asc|desc|nulls|first|last))*\s*', re.IGNORECASE)
 
 
@@ -70,7 +75,7 @@ class Analysis:
                 for name, read in zip(node.inputs, node.reads, strict=True)
             ]
             results[node.name] = self._result(node, inputs)
-            if isinstance(node.operation, op.Write | op.Sink | op.Apply):
+            if isinstance(node.operation, op.Write | op.WriteTable | op.Sink | op.Apply):
                 self.tables.update(zip(table_names(node.step, node.operation), inputs, strict=True))
             elif isinstance(node.operation, op.Query):
                 self.calls[node.step] = results[node.name]
@@ -87,6 +92,9 @@ class Analysis:
         if (takes_table or isinstance(node.operation, op.Apply)) and not first.ordered:
             own = own or f"'{node.step}' takes a table whose rows are in no defined order"
         match node.operation:
+            case op.ReadTable(query=query):
+                varies = _VARYING_QUERY.search(query)
+                return Openness(varies and f"the query of '{node.step}' has {varies[0].lower()}")
             case op.Apply(function) if function.effect != "pure":
                 return Openness(ordered=True)  # Both plans get the one recorded result.
             case op.Apply():

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.rehearsal.run import Progress, Rehearsal, table_names
 from airflow_flowopt.authoring.rehearsal.script import Script
+from airflow_flowopt.authoring.rehearsal.stand_in_tables import shared_snapshots
 from airflow_flowopt.authoring.rehearsal.verifying.comparison import Status, Verdict, compare
 from airflow_flowopt.authoring.rehearsal.verifying.obstacles import obstacles, runnable
 from airflow_flowopt.authoring.rehearsal.verifying.recording import Recorder
@@ -24,7 +26,7 @@ from airflow_flowopt.runtime.segment import scratch_folder
 class Output:
     name: str
     kind: str
-    """`write` or `sink`, or `apply` for the input of a table function that was replayed."""
+    """`write`, `write_table` or `sink`, or `apply` for the input of a replayed table function."""
     status: Status
     reason: str = ""
     examples: tuple[str, ...] = ()
@@ -63,9 +65,13 @@ def verify(flow: Flow, request: Request, *, run_effects: bool, progress: Progres
     steps = script.written.steps
     found = Verification(flow.id)
     found.tasks_not_run = [step.name for step in steps if isinstance(step.operation, op.Task)]
-    with scratch_folder() as folder:
-        blocked = obstacles(Rehearsal(script, folder, request, now, as_written=True), run_effects)
-        ends = [step for step in steps if isinstance(step.operation, op.Write | op.Sink)]
+    with scratch_folder() as folder, ExitStack() as held:
+        survey = Rehearsal(script, folder, request, now, as_written=True)
+        blocked = obstacles(survey, run_effects)
+        script.snapshot = held.enter_context(shared_snapshots(survey.local.host()))
+        ends = [
+            step for step in steps if isinstance(step.operation, op.Write | op.WriteTable | op.Sink)
+        ]
         unverified = [
             Output(step.name, step.operation.verb, "not verified", blocked[step.name])
             for step in ends
@@ -121,7 +127,7 @@ def _compared(written: Recorder, optimized: Replayer, db: Session) -> Iterator[O
             ours, theirs = written.captured.get(name), optimized.captured.get(name)
             if ours and theirs:
                 verdict = compare(db, ours, theirs, openness[name])
-            elif not isinstance(step.operation, op.Write | op.Sink):
+            elif not isinstance(step.operation, op.Write | op.WriteTable | op.Sink):
                 continue
             elif ours or theirs:
                 reason = f"it is skipped only {'optimized' if ours else 'as written'}"
