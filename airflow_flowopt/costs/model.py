@@ -62,7 +62,7 @@ class CostModel:
         if node.name in self._elapsed:
             return self._elapsed[node.name]
         measured = self._measured(node)
-        if measured.startup and not node.inputs and not node.traits.sets_order:
+        if measured.startup and not node.inputs and not node.gives_own_rows:
             return 0.0  # It takes no rows from us, so all of its time was measured as start-up.
         return priors.cost(node) if measured.cost is None else measured.cost
 
@@ -127,7 +127,7 @@ class CostModel:
         for rows in (self._measured(source).rows, source.hints.rows):
             if rows is not None:
                 return rows
-        return priors.SOURCE_ROWS if source.traits.sets_order else 1.0
+        return priors.SOURCE_ROWS if source.gives_own_rows else 1.0
 
     def _rows_out(
         self, graph: Graph, node: Node, rows: Sequence[float], sizes: Sequence[float]
@@ -186,7 +186,9 @@ def dropping_before(graph: Graph, node: Node) -> tuple[str, ...]:
     """The keys of the nodes on which a node's selectivity may be conditional."""
     above = (graph[name] for name in graph.ancestors[node.name] if name != node.name)
     dropping = (
-        n for n in above if n.traits.drops_rows and n.operation.verb not in ("read", "source")
+        n
+        for n in above
+        if n.traits.drops_rows and n.operation.verb not in ("read", "read_table", "source")
     )
     return tuple(sorted({other.key for other in dropping}))
 

@@ -56,6 +56,11 @@ class Node:
         return frozenset((*slots(self.writes), *([self.error] if self.error else [])))
 
     @property
+    def gives_own_rows(self) -> bool:
+        """Of a node with no input: whether it is a source, and no foreign task."""
+        return self.traits.sets_order or self.operation.verb == "read_table"
+
+    @property
     def is_bookkeeping(self) -> bool:
         return self.traits.kind in ("relabel", "raise", "hand-off", "copy")
 

@@ -63,6 +63,7 @@ class DataCatalog(Catalog):
         # A template such as `{{ macros.uuid.uuid4() }}` has one value for planning and running.
         self.text, self.value = cache(host.text), cache(host.value)
         self.databases = Databases(program.shape.flow, host, self.text, self.value)
+        self.databases.snapshot = program.interceptor.snapshot
         functions = [f for s in program.shape.flow.steps for f in op.functions_in(s.operation)]
         pure = [function for function in functions if function.effect == "pure"]
         # How often inputs repeat matters only where functions compete for a place.

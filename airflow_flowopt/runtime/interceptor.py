@@ -37,6 +37,10 @@ class Interceptor:
     def opened(self, session: Session) -> None:
         """A task's database is about to be used."""
 
+    def snapshot(self, conn_id: str) -> str | None:
+        """An exported one for the reads of a database to see, in place of its latest rows."""
+        return None
+
     def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
         return real()
 

@@ -68,4 +68,4 @@ def _catalog(program: Program, limits: Limits, host: Host) -> Iterator[DataCatal
         try:
             yield catalog
         finally:
-            pass
+            catalog.databases.release()

@@ -27,6 +27,7 @@ Progress = Callable[[str, int, int | None], None]
 
 class Rehearsal(Interceptor):
     uses_engines = False
+    stands_in_for_tables = True
 
     def __init__(
         self,
@@ -67,6 +68,9 @@ class Rehearsal(Interceptor):
         host = self.local.host()
         path = host.text(file.path)
         return path if file.conn_id else absolute(path, host.text(self.script.base))
+
+    def snapshot(self, conn_id: str) -> str | None:
+        return self.script.snapshot(conn_id)
 
     def files(self, read: Step, real: Callable[[], list[UPath]]) -> list[UPath]:
         written = self.script.written.by_name[read.name]

@@ -51,7 +51,7 @@ class Observer:
                 rows_in = round(self._estimates[node.name].rows_in)
             sharing = max(site.degree, 1) if site else 1 if node.function else self._cores
             seconds = (elapsed - startup) * sharing
-            takes_no_rows = not node.inputs and not node.traits.sets_order
+            takes_no_rows = not node.inputs and not node.gives_own_rows
             if takes_no_rows or not rows_in or (rows_in < _MANY_ROWS and elapsed < _NOISE_SECONDS):
                 startup, seconds = elapsed, None
         return Observation(
