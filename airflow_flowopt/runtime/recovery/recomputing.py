@@ -70,7 +70,7 @@ def recompute_missing(
     for name in missing:
         first = made_from(flow, name, intact)[0].name
         try:
-            is_same = _key(place, name, given) == recorded.get(name, "")
+            is_same = _key(place, name, given, may_open=True) == recorded.get(name, "")
         except FlowError as error:
             raise _to_clear(
                 program.shape, name, first, f"of this: {str(error).rstrip('.')}"
@@ -118,7 +118,9 @@ def _with_earlier_ones(store: Store, texts: Sequence[str]) -> Iterator[tuple[Ref
         yield reference, receipt
 
 
-def _key(place: Workplace, name: str, given: Mapping[str, str]) -> str | None:
+def _key(
+    place: Workplace, name: str, given: Mapping[str, str], may_open: bool = False
+) -> str | None:
     catalog, keys = place.catalog, dict(given)
 
     def code(function: Function) -> object:
@@ -127,7 +129,7 @@ def _key(place: Workplace, name: str, given: Mapping[str, str]) -> str | None:
     def stamp(read: Step) -> str:
         if read.name in place.stamps and read.name not in catalog.sources:
             return place.stamps[read.name]
-        if read.name not in catalog.sources and catalog.source(read) is None:
+        if read.name not in catalog.sources and not (may_open and catalog.source(read)):
             raise FlowError(f"'{read.name}' was not read.")
         return place.stamp_of(read.name)
 
