@@ -14,6 +14,8 @@ from airflow_flowopt.runtime.cleaning.scratch import scratch_folder as scratch_f
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
 from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.recovery.recomputing import recompute_missing, reference_to
+from airflow_flowopt.runtime.recovery.references import Reference
 from airflow_flowopt.runtime.stages import recorded, run_stages
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
@@ -38,7 +40,7 @@ class Attempt:
 @dataclass(frozen=True)
 class Outcome:
     receipt: str
-    """Its path in the store."""
+    """A `Reference` to it, as text."""
     skipped: tuple[str, ...]
     """Of this task's steps."""
     is_all_skipped: bool
@@ -48,7 +50,7 @@ def run_segment(
     program: Program, segment: Segment, receipts: Sequence[str], attempt: Attempt, host: Host
 ) -> Outcome:
     flow, store = program.shape.flow, Store(attempt.run.root)
-    upstream = [_receipt(store, path) for path in receipts]
+    upstream = [Reference.parse(text).receipt(store) for text in receipts]
     task = attempt.run / folder_name(segment.task_id)
     folder = task / attempt.task_clearing
     with scratch_folder() as scratch, at_work(task, scratch) as note_unfinished:
@@ -70,14 +72,20 @@ def run_segment(
                 attempt.run / f"calls-{attempt.run_clearing}",
                 folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
                 note_unfinished=note_unfinished,
+                limits=attempt.limits,
+                now=now,
                 trace=attempt.trace,
             )
+            place.is_retry = bool(place.checkpoints.done)
+            skipped = {name for receipt in upstream for name in receipt.skipped}
             with recorded(place, scratch):
-                skipped = run_stages(place, segment, {n for r in upstream for n in r.skipped})
+                recompute_missing(place, segment.steps, receipts, skipped, run_stages)
+                skipped = run_stages(place, segment, skipped)
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
-        receipt = folder.write(_RECEIPT, Receipt(now, tables, tuple(sorted(skipped))), scratch)
+        left = Receipt(now, tables, tuple(sorted(skipped)), tuple(receipts))
+        receipt = reference_to(place, folder.write(_RECEIPT, left, scratch), left)
     own = [flow.by_name[name] for name in segment.steps]
     results = {step.name for step in own if step.name in elsewhere or step.has_effect}
     is_all_skipped = bool(skipped.intersection(segment.steps)) and results <= skipped
@@ -104,9 +112,3 @@ def open_session(
     ) as opened:
         program.interceptor.opened(opened)
         yield opened
-
-
-def _receipt(store: Store, path: str) -> Receipt:
-    if (receipt := store.read(path, Receipt)) is None:
-        raise store.missing(path)
-    return receipt

@@ -17,6 +17,8 @@ from airflow_flowopt.runtime import placing
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.execution.stage import Stage
 from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.recovery.replicas import raced
+from airflow_flowopt.runtime.reuse.results import ReusedResults, make_room
 from airflow_flowopt.runtime.workplace import Workplace
 
 
@@ -35,13 +37,16 @@ def run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str
     for step in map(flow.by_name.__getitem__, segment.steps):
         if step.name not in skipped and not is_wanted(step, host):
             skip(step.name, "as its when() does not hold")
+    reused = ReusedResults(place, segment)
     for stage in stages(flow, segment):
-        if steps := [name for name in stage if name not in skipped]:
-            catalog.here = pending - skipped - flow.awaiting(pending, pending - set(stage))
-            try:
-                _run_stage(place, stage, steps, skipped, skip)
-            finally:
-                catalog.databases.release()
+        with reused.around(stage, pending, skipped):
+            idle = skipped | reused.spared
+            if steps := [name for name in stage if name not in idle]:
+                catalog.here = pending - idle - flow.awaiting(pending, pending - set(stage))
+                try:
+                    _run_stage(place, stage, steps, skipped, skip)
+                finally:
+                    catalog.databases.release()
         pending.difference_update(stage)
     return skipped
 
@@ -68,7 +73,7 @@ def _run_stage(
     before, running = place.seconds, Stage(place, planned, steps)
     try:
         with placing.adopted(place, planned, name, steps):
-            running.run(skip)
+            running.run(skip, given=raced(place, planned, steps))
     except StepError as error:
         if not running.may_repeat or not _is_part_of_query(planned, error.step):
             raise
@@ -77,7 +82,12 @@ def _run_stage(
         whole = replace(shape, disabled_rules=(*shape.disabled_rules, SPLIT_QUERIES))
         Stage(place, plan(whole, place.catalog, place.cores, skipped, beliefs), steps).run(skip)
         return
-    if shape.optimized and not running.restored and skipped.isdisjoint(stage):
+    if (
+        shape.optimized
+        and not running.restored
+        and len(steps) == len(stage)
+        and skipped.isdisjoint(stage)
+    ):
         rows = sum(node.counted or 0 for node in planned.graph if node.step in steps)
         seconds = place.seconds - before
         place.stages.append(
@@ -103,11 +113,12 @@ def recorded(place: Workplace, scratch: Path) -> Iterator[None]:
         yield
         failed = False
     finally:
+        make_room(place)
         if failed and place.checkpoints.tunings:
             with suppress(FlowError):  # The failure that matters is the one on its way out.
                 place.record(place.checkpoints)
-        if place.checkpoints.tunings:
-            measured = tuple(place.observations), tuple(place.stages)
+        if place.checkpoints.tunings or place.events:
+            measured = tuple(place.observations), tuple(place.stages), tuple(place.events)
             history.leave(
                 place.run, TaskRecord(place.task_id, failed, place.seconds, *measured), scratch
             )

@@ -16,7 +16,7 @@ from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Replaced
 from airflow_flowopt.runtime.locations import is_web
-from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
 
@@ -44,12 +44,20 @@ class Workplace:
     trace: Trace = field(default_factory=Trace)
     note_unfinished: Callable[[str], None] = lambda path: None
     """Told of each local file outside the scratch folder that a kill would leave behind."""
+    limits: Limits = field(default_factory=Limits)
+    now: str = ""
+    is_retry: bool = False
+    """Whether an earlier try has left checkpoints."""
+    stamps: dict[str, str] = field(default_factory=dict)
+    """Of the sources that were looked up in the cache, and so perhaps never opened."""
     events: list[Event] = field(default_factory=list)
     copies: dict[str, Saved] = field(default_factory=dict)
     """By their paths in the store: the tables that this try has written or checked."""
 
     def tell(self, event: Event) -> None:
         self.events.append(event)
+        if event.kind != "refused":
+            self.trace.mark(event.step, event.kind)
         self.host.log(f"{event.step}: {event.detail}")
 
     def keep(self, query: str) -> tuple[Saved, Saved]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
-from airflow_flowopt.engines.duckdb.calling import written_values
+from airflow_flowopt.engines.duckdb.calling import call_keys, written_values
 from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.duckdb.translation import POSITION, listed
@@ -24,7 +24,7 @@ from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.interceptor import Results
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.recovery.journal import Journal, keys_of
+from airflow_flowopt.runtime.recovery.journal import Journal
 from airflow_flowopt.runtime.recovery.known_calls import ERROR as ERROR
 from airflow_flowopt.runtime.recovery.known_calls import TRACE as TRACE
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
@@ -106,7 +106,7 @@ class Calls:
         # Also as written, since it changes no plan. An external function's author has asked for it.
         shares = node.traits.external or SHARE_CALLS not in self._program.shape.disabled_rules
         if node.shares_calls and shares and source.rows and self._repeats(node, arguments, source):
-            keys = keys_of(arguments, types)
+            keys = call_keys(arguments, types)
             results = self._once_each(node, source, arguments, types, keys)
             on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
             beside = f"JOIN ({results.sql}) ON {on or 'true'}"

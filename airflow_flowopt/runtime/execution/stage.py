@@ -2,10 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 from airflow_flowopt.engines.duckdb.session import Saved
 from airflow_flowopt.engines.duckdb.translation import named
@@ -18,6 +17,7 @@ from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.model.sql import facts
 from airflow_flowopt.optimizer.precedence import Chain
+from airflow_flowopt.optimizer.recovery.checkpoints import must_not_repeat
 from airflow_flowopt.optimizer.regions import spans
 from airflow_flowopt.runtime.execution import resuming
 from airflow_flowopt.runtime.execution.adapting import AdaptiveRun
@@ -31,6 +31,8 @@ from airflow_flowopt.runtime.files import StagedFile, stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
+from airflow_flowopt.runtime.recovery.resumption import Resumption
 from airflow_flowopt.runtime.tables.outputs import TableOutputs
 from airflow_flowopt.runtime.workplace import Workplace
 
@@ -43,7 +45,10 @@ class Stage:
         self._nodes = [node for node in graph if node.step in steps or node.name in taken]
         self._own, self._place = own, place
         self._graph = graph.with_nodes(self._nodes)
-        calls = Calls(place.program, place.session, place.host, place.cores, place.ledger, own)
+        self._plan, self._known = plan, KnownCalls(place)
+        calls = Calls(
+            place.program, place.session, place.host, place.cores, place.ledger, own, self._known
+        )
         self._evaluator = Evaluator(
             place.program, self._graph, place.catalog, place.session, place.host, calls
         )
@@ -56,24 +61,39 @@ class Stage:
         self.restored: set[str] = set()
         self.may_repeat = True
         """Whether all that it has begun so far is pure."""
-        self._kept: dict[str, Saved | None] = {}
+        self.resumption = Resumption(place, self._graph, self._evaluator, self._stamps)
+        self._kept = self.resumption.kept
         self._staged: list[tuple[Node, StagedFile]] = []
         self._tables = TableOutputs(place, self._evaluator, own)
         report, results = self._evaluator.report, place.catalog.results
         place.trace.follow(plan, steps, self._graph, report, self.restored, results)
 
-    def run(self, skip: Callable[[str, str], Collection[str]]) -> None:
-        """`skip` is told of a step that is skipped, and why, and gives all that go with it."""
-        place, graph, evaluator = self._place, self._graph, self._evaluator
+    def run(
+        self,
+        skip: Callable[[str, str], Collection[str]],
+        until: Collection[str] | None = None,
+        given: Mapping[str, Saved | None] | None = None,
+    ) -> None:
+        """`skip` is told of a step that is skipped, and why, and gives all that go with it.
+
+        With `until`, only those nodes are computed, and checkpointed. `given` nodes are done.
+        """
+        place, graph, evaluator, resumption = (
+            self._place,
+            self._graph,
+            self._evaluator,
+            self.resumption,
+        )
         keys = self._keys()
-        done = {
-            name: kept
-            for name, key in keys.items()
-            if key in place.checkpoints.done
-            and ((kept := place.checkpoints.done[key]) is None or place.folder.holds(kept))
+        given = {**(given or {}), **(self._tables.done(keys) if until is None else {})}
+        needed = resumption.begin(self._plan, self._nodes, keys, until, given)
+        durable = resumption.durable | self._tables.to_keep()
+        stops = {*resumption.done, *resumption.optional, *durable}
+        self._spans = {
+            end: span
+            for end, span in self._spans.items()
+            if graph[end] in needed and stops.isdisjoint(link.node.name for link in span[:-1])
         }
-        done |= self._tables.done(keys)
-        durable = resuming.checkpointed(graph, self._nodes) | self._tables.to_keep()
         place.session.keep_order_in_lists(any(map(self._tests_list_in_order, self._own)))
         skipped: Collection[str] = ()
         # The steps of a span run together, at its end.
@@ -82,33 +102,34 @@ class Stage:
         with ExitStack() as cleanup:
             cleanup.callback(self._account, started)
             cleanup.callback(evaluator.remote.close)
-            for node in resuming.still_needed(graph, self._nodes, set(done)):
+            cleanup.push(lambda failure, *_: self._known.close(failed=failure is not None))
+            for node in needed:
                 if node.step in skipped or node.name in waiting:
                     continue
                 evaluator.remote.before(node)
                 place.trace.at(node)
-                self.may_repeat &= not resuming.must_not_repeat(node)
+                self.may_repeat &= not must_not_repeat(node)
                 try:
                     with evaluator.blamed_on(node):
-                        if node.name in done:
-                            self._restore(node, done[node.name])
+                        if node.name in resumption.done:
+                            resumption.restore(node)
+                            self.restored.add(node.name)
                         elif isinstance(node.operation, op.Write):
                             self._write(node, node.operation, cleanup)
                         elif isinstance(node.operation, op.WriteTable):
                             self._tables.prepare(node, cleanup)
                         else:
                             self._evaluate(node, node.name in durable)
+                            resumption.after(node)
                 except Skipped as request:
                     skipped = skip(request.step, f"as {request.reason}")
-                if resuming.must_not_repeat(node) and node.name not in done:
-                    self._record(keys, durable)
             evaluator.remote.finish()
             beliefs, elapsed = place.catalog.knowledge.models, time.perf_counter() - started
             count_rows(
                 graph, evaluator.report, evaluator.relations, place.session, beliefs, elapsed
             )
-            self._publish(keys)
-        self._record(keys, self._kept)
+            self._publish()
+        resumption.record()
         for node in self._own:
             if isinstance(node.operation, op.Handoff) and node.name in self._kept:
                 place.catalog.tables[node.step] = self._handed(node, node.operation)
@@ -146,7 +167,7 @@ class Stage:
         elif isinstance(node.operation, op.Handoff) and self._kept.get(node.inputs[0]):
             self._kept[node.name] = self._kept[node.inputs[0]]
         elif durable or isinstance(node.operation, op.Handoff):
-            evaluator.relations[node.name] = evaluator.consume(node.name, partial(self._keep, node))
+            self.resumption.keep(node)
         elif len(self._graph.consumers[node.name]) != 1:
             evaluator.ready(node.name)
 
@@ -167,19 +188,6 @@ class Stage:
             self._adapted.update(link.node.name for link in span)
             self._place.observations += adaptive.observations
 
-    def _keep(self, node: Node, query: str) -> Relation:
-        local, self._kept[node.name] = self._place.folder.keep(query, self._place.session)
-        return Relation.of(local)
-
-    def _restore(self, node: Node, kept: Saved | None) -> None:
-        self._kept[node.name] = kept
-        self.restored.add(node.name)
-        relation = Relation("", ready=True)
-        if kept is not None:
-            relation = Relation.of(self._place.folder.fetch(kept, self._place.session.scratch))
-        self._evaluator.settle(node, relation)
-        self._evaluator.report.notes[node.name] = "done by an earlier try"
-
     def _fetched(self, node: Node, table: HandedTable) -> Relation:
         in_file = dict(table.stored)
         wanted = [pair for pair in node.writes if pair[1] in self._graph.live[node.name]]
@@ -187,7 +195,8 @@ class Stage:
             raise FlowError(
                 f"It ran before a later step came to need '{absent[0]}'. Clear its task."
             )
-        saved = self._place.folder.fetch(table.saved, self._place.session.scratch)
+        if (saved := self._place.intact(table.saved)) is None:
+            raise self._place.folder.missing(table.saved.path)
         columns = tuple((slot, in_file[name]) for name, slot in wanted)
         return Relation(named(saved.sql, columns), saved.rows, ready=True)
 
@@ -235,7 +244,7 @@ class Stage:
                     "comes first, with >>."
                 )
 
-    def _publish(self, keys: dict[str, str]) -> None:
+    def _publish(self) -> None:
         place = self._place
         reads = [node for node in self._own if isinstance(node.operation, op.Read)]
         for node in reads:
@@ -244,7 +253,7 @@ class Stage:
                 # A local file is read in place, perhaps more than once.
                 if is_local(source.files[0]) and stamp(source.files) != source.stamp:
                     raise FlowError("Its file changed while it was being read.")
-        self._tables.publish(before=partial(self._record, keys, self._kept))
+        self._tables.publish(before=self.resumption.record)
         for node, staged in self._staged:
             assert isinstance(node.operation, op.Write)
             target = place.catalog.location(node.operation)
@@ -254,18 +263,13 @@ class Stage:
             self._evaluator.report.notes[node.name] = f"wrote {shown(str(target))}"
             self._kept[node.name] = None
 
-    def _record(self, keys: dict[str, str], names: Collection[str]) -> None:
-        if done := {keys[name]: self._kept[name] for name in names if name in self._kept}:
-            earlier = self._place.checkpoints
-            stamps = {**earlier.stamps, **self._stamps}
-            self._place.record(replace(earlier, done={**earlier.done, **done}, stamps=stamps))
-
     def _account(self, started: float) -> None:
         """Log and observe whatever ran, also after a failure."""
         place, report = self._place, self._evaluator.report
         place.seconds += time.perf_counter() - started
         for line in report.lines(self._graph, self._own):
             place.host.log(line)
-        fresh = (n for n in self._own if n.name not in self._adapted | self.restored)
+        unmeasured = self._adapted | self.restored | self._known.resumed
+        fresh = (node for node in self._own if node.name not in unmeasured)
         observer = Observer(self._graph, report, self._estimates, place.cores)
         place.observations += observer.observations(fresh)
