@@ -59,6 +59,7 @@ def run_segment(
             program, scratch, datetime.fromisoformat(now), attempt.limits, host
         ) as db:
             catalog = DataCatalog(program, db, host)
+            catalog.offers = attempt.trace.listening(catalog.offers)
             catalog.tables.update(item for receipt in upstream for item in receipt.tables.items())
             place = Workplace(
                 program,

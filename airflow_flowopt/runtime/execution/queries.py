@@ -57,7 +57,8 @@ def run_query(translation: Translation, program: Program, session: Session, host
 
 
 def _saved(translation: Translation, session: Session) -> Relation:
-    if translation.node.writes:
+    # A pivot's `writes` are only those of its columns that later steps name.
+    if translation.node.writes and not facts(translation.authors_query()).pivots:
         return Relation.of(session.save(translation.query()))
     session.rows(f'CREATE OR REPLACE TABLE "#pivoted" AS {translation.authors_query()}')
     try:
