@@ -14,6 +14,7 @@ from airflow_flowopt.model.plan import Segment, Shape
 from airflow_flowopt.model.serialization import plain
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import Recipe, settings_of
+from airflow_flowopt.optimizer.shaping.order_tasks import may_move
 
 IN_A_GROUP = "tasks that are added to the DAG later may name it"
 
@@ -74,10 +75,13 @@ def kept_apart(spec: FlowSpec, reason: str) -> FlowSpec:
 def with_locked_times(spec: FlowSpec, beliefs: Beliefs) -> FlowSpec:
     from airflow_flowopt.rewriting.locking import Times, timed
 
-    keys = {s.name: spec.definitions[s.name] for s in spec.steps if is_described(s)}
-    return timed(
-        spec, Times({n: beliefs[key].startup for n, key in keys.items() if key in beliefs})
-    )
+    seconds = {
+        step.name: beliefs[key].startup
+        for step in filter(is_described, spec.steps)
+        # The hints of a task that may move are for the order, which the lock holds by itself.
+        if (key := spec.definitions[step.name]) in beliefs and not may_move(step)
+    }
+    return timed(spec, Times(seconds))
 
 
 def is_described(step: Step) -> bool:

@@ -71,6 +71,10 @@ def shares_of_rows(flow: FlowSpec) -> Mapping[str, float]:
     return found
 
 
+def may_move(step: Step) -> bool:
+    return isinstance(step.operation, Task) and not _obstacle(step)
+
+
 def _best(names: list[str], jobs: Sequence[Job], basis: str) -> Choice:
     order = best_order(jobs)
     costs = f"from {price(jobs, sorted(order)):.4g} to {price(jobs, order):.4g} seconds {basis}"
@@ -108,7 +112,7 @@ def _chains(flow: FlowSpec) -> Iterator[list[str]]:
             successors[name].add(step.name)
     by_end: dict[str, list[str]] = {}
     for step in flow.steps:
-        if not isinstance(step.operation, Task) or _obstacle(step):
+        if not may_move(step):
             continue
         previous = step.after[0] if len(set(step.predecessors)) == 1 and step.after else None
         continues = (
