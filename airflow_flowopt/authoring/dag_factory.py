@@ -10,6 +10,12 @@ from airflow.sdk import DAG, TaskGroup
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.locks.following import fresh_lock, warn
 from airflow_flowopt.authoring.locks.measurements import beliefs_from
+from airflow_flowopt.authoring.task_sharing import (
+    IN_A_GROUP,
+    is_described,
+    kept_apart,
+    with_locked_times,
+)
 from airflow_flowopt.authoring.tasks import add_tasks
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
@@ -48,6 +54,7 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
     if extra := sorted(flow.dag_kwargs.keys() - {"default_args", *_TEMPLATE_SETTINGS}):
         raise FlowError(f"A task group has no {extra[0]}=. Set it on the DAG around the flow.")
     written, names = flow.assembled()
+    written = kept_apart(written, IN_A_GROUP)
     program = _program(flow, written, as_written=False, original=written)
     defaults = {**flow.dag_kwargs.get("default_args", {}), **group_kwargs.get("default_args", {})}
     try:
@@ -82,6 +89,8 @@ def _program(flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec
     except FlowError as error:
         warn(flow.id, str(error))
         ignored.append(Decision("lock", "refused", flow.id, str(error)))
+    if lock and any(map(is_described, written.steps)):
+        written = with_locked_times(written, beliefs_from(lock.measurements, original))
     shape = shape_for(flow, written, lock.layout if lock else None, as_written)
     shape = replace(shape, decisions=(*ignored, *shape.decisions))
     locked = partial(beliefs_from, lock.measurements if lock else {}, original)

@@ -18,6 +18,7 @@ from airflow_flowopt.authoring.queries import query_operation
 from airflow_flowopt.authoring.recovery import recovery_of
 from airflow_flowopt.authoring.signatures import Role
 from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
+from airflow_flowopt.authoring.task_sharing import described
 from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError, suggest
@@ -236,7 +237,8 @@ class Flow:
     def assembled(self) -> tuple[FlowSpec, Mapping[Draft, str]]:
         spec, names = assemble(self.id, self.drafts, self.objective, self.base)
         menus = tuple(self.menus.values())
-        return replace(spec, policy=self.policy, menus=menus, recovery=self.recovery), names
+        spec = replace(spec, policy=self.policy, menus=menus, recovery=self.recovery)
+        return described(spec, names, self.recipes, self.dag_kwargs), names
 
     def add(
         self, verb: str, operation: Callable[[], op.Operation], inputs: Sequence[Step]

@@ -1,22 +1,23 @@
 """Builds Airflow's tasks from a flow's shape, in the DAG or task group that is open."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.flow import Flow
+from airflow_flowopt.authoring.task_sharing import merge_built
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Role, Segment, Shape
 from airflow_flowopt.operators.check_in import check_in_hook
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
-from airflow_flowopt.operators.foreign import condition_hook
+from airflow_flowopt.operators.foreign import condition_hook, settings_of
 from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
+from airflow_flowopt.optimizer.shaping.merged_shapes import apart
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
@@ -36,11 +37,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     schedule = getattr(group.dag.timetable, "asset_condition", None)
     tasks: dict[str, Any] = {}
     by_step: dict[str, Any] = {}
-    for segment in shape.segments:
-        options = {
-            k: v for k, v in asdict(segment.options).items() if k != "keep" and v is not None
-        }
-        options["task_id"] = segment.task_id
+    for segment in (unmerged := apart(shape)).segments:
+        options = settings_of(segment)
         step = shape.flow.by_name[segment.steps[0]]
         if isinstance(step.operation, Task):
             recipe = flow.recipes[step.operation.key]
@@ -48,9 +46,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 task = recipe.build(options, lambda draft: by_step[names[draft]].output)
             except (TypeError, ValueError, RuntimeError) as error:
                 raise step.error(error) from error
-            hook = task._pre_execute_hook  # The author's, which may come from `default_args`.
-            hook = condition_hook(step, hook) if step.when else hook
-            task._pre_execute_hook = check_in_hook(in_dag, hook)
+            if step.when:  # The author's own hook, which may come from `default_args`, follows.
+                task._pre_execute_hook = condition_hook(step, task._pre_execute_hook)
         else:
             if segment.follows:
                 options["trigger_rule"] = "none_failed"
@@ -65,8 +62,14 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 **options,
             )
         tasks[segment.task_id] = by_step[step.name] = task
-        task_ids[segment.task_id] = task.task_id  # Airflow may have added a suffix.
         task.set_upstream([tasks[name] for name in segment.needs + segment.follows])
+    if unmerged is not shape:
+        tasks = merge_built(shape, in_dag, tasks, by_step)
+    for segment in shape.segments:
+        task = tasks[segment.task_id]
+        task_ids[segment.task_id] = task.task_id  # Airflow may have added a suffix.
+        if shape.is_foreign(segment):
+            task._pre_execute_hook = check_in_hook(in_dag, task._pre_execute_hook)
     sensor = StatisticsSensor(
         task_id=sensor_id,
         written=written,

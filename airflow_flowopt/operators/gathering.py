@@ -1,7 +1,7 @@
 """Makes one record of a run, for the statistics sensor and for `flowopt run` alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,6 +22,8 @@ class Ending:
     """Seconds from when it could have started until its end."""
     working: float | None = None
     """Seconds in its operator."""
+    members: dict[str, float] = field(default_factory=dict)
+    """If it ran several operators: the seconds in each, by step."""
 
 
 def gathered(
@@ -38,7 +40,8 @@ def gathered(
     for segment in filter(shape.is_foreign, shape.segments):
         ending = endings.get(segment.task_id)
         if ending and ending.state == "success" and ending.working is not None:
-            records.append(foreign_record(shape, segment, ending.working))
+            alone = {} if segment.steps[1:] else {segment.steps[0]: ending.working}
+            records.append(foreign_record(shape, segment, alone or ending.members))
     last = {record.task_id: record for record in records}
     tasks = (_facts(task_id, ending, last.get(task_id)) for task_id, ending in endings.items())
     return RunRecord(run_id, tuple(records), tuple(tasks), closing_overhead)

@@ -30,7 +30,9 @@ from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.gathering import Ending, gathered, keep
 from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
+from airflow_flowopt.operators.merged.operator import operator_in
 from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.optimizer.shaping.merged_shapes import apart
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
@@ -122,7 +124,7 @@ class LocalRun:
 
     def _learn(self, folder: Store) -> None:
         """What the statistics sensor does under a scheduler."""
-        history, shape = self.history(), self._program.shape
+        history, shape = self.history(), apart(self._program.shape)
         try:
             run = gathered(history, folder, self._request.run_id, shape, self._endings)
             if run.records:
@@ -132,7 +134,7 @@ class LocalRun:
 
     def _run_tasks(self, attempt: Attempt) -> None:
         ready = self._request.started
-        for segment in self._program.shape.segments:
+        for segment in apart(self._program.shape).segments:  # Here, a task has no overhead.
             if (task_id := segment.task_id) in self.states:
                 continue
             self._endings[task_id] = Ending("failed", 1)  # Until it has ended otherwise.
@@ -142,7 +144,7 @@ class LocalRun:
             self._endings[task_id], ready = Ending(state, 1, end - ready, working), end
 
     def _run_task(self, segment: Segment, attempt: Attempt) -> str:
-        task = self._dag.get_task(segment.task_id).prepare_for_execution()
+        task = operator_in(self._dag, segment.task_id).prepare_for_execution()
         context = self._context(task)
         try:
             if any(self.states[name] == "skipped" for name in segment.needs):

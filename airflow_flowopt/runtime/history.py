@@ -71,13 +71,14 @@ class History:
             return None
 
 
-def foreign_record(shape: Shape, segment: Segment, seconds: float) -> TaskRecord:
+def foreign_record(shape: Shape, segment: Segment, seconds: dict[str, float]) -> TaskRecord:
     """A foreign operator leaves no record, so all that is known of it is how long it took."""
-    (name,) = segment.steps
-    option = getattr(shape.flow.by_name[name].operation, "option", "")
-    key = shape.flow.definitions[name]
-    observed = Observation(key, name, "airflow", startup=seconds, option=option)
-    return TaskRecord(segment.task_id, False, seconds, (observed,))
+    observed = []
+    for name in filter(seconds.__contains__, segment.steps):
+        option = getattr(shape.flow.by_name[name].operation, "option", "")
+        key = shape.flow.definitions[name]
+        observed.append(Observation(key, name, "airflow", startup=seconds[name], option=option))
+    return TaskRecord(segment.task_id, False, sum(seconds.values()), tuple(observed))
 
 
 def _files(folder: Store) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from airflow_flowopt.operators.check_in import EndedTask
 from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
 from airflow_flowopt.operators.gathering import Ending
+from airflow_flowopt.operators.merged.operator import seconds_of_members
 
 
 class Timeline:
@@ -51,7 +52,8 @@ class Timeline:
             return Ending(state)
         check_in, ready = self._check_ins[task_id], self._ready(task_id)
         span = None if ready is None else end - ready
-        return Ending(state, check_in.attempts, span, max(end - check_in.entered, 0.0))
+        members = seconds_of_members(self._context["dag"].get_task(task_id), self._context["ti"])
+        return Ending(state, check_in.attempts, span, max(end - check_in.entered, 0.0), members)
 
     def _ready(self, task_id: str) -> float | None:
         """Unknown if it waited for anything but this flow's tasks."""
