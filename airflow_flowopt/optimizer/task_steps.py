@@ -27,3 +27,8 @@ def _carried(planned: Plan, transfer: Segment) -> list[str]:
         if node.name in ahead
         or (node.step in transfer.carries and isinstance(node.operation, files))
     ]
+
+
+def labels_in(planned: Plan, segment: Segment) -> list[str]:
+    nodes = map(planned.graph.__getitem__, nodes_in(planned, segment))
+    return list(dict.fromkeys(node.label for node in nodes if not node.is_bookkeeping))

@@ -50,11 +50,14 @@ class Outbox:
     def parcel(self, write: str) -> Parcel | None:
         return self.folder.read(_name(write), Parcel)
 
+    def forget(self, write: str) -> None:
+        self.folder.remove(_name(write))
+
     def note_published(self, write: str, parcel: Parcel, clearing: str) -> None:
         self._note(write, replace(parcel, published_by=clearing))
 
     def empty(self, besides: Collection[str] = ()) -> None:
-        """Remove the files of all writes but these. The parcels stay, and say what was published."""
+        """Remove the files of all writes but these. The parcels stay, as records."""
         contents = (parcel.content for write in besides if (parcel := self.parcel(write)))
         kept = {*map(_name, self.writes), *(Path(each.path).name for each in contents if each)}
         for name in set(self.folder.names()) - kept:

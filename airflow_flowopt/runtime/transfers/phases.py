@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.optimizer.recovery.repeatability import is_recomputable
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.interceptor import Interceptor
 from airflow_flowopt.runtime.kept import Checkpoints
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
     from airflow_flowopt.runtime.segment import Attempt
 
 
-def run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: Attempt) -> set[str]:
+def run_phase(
+    place: Workplace, segment: Segment, receipts: Sequence[str], skipped: set[str], attempt: Attempt
+) -> set[str]:
     """Gives the steps that are skipped so far."""
     try:
-        return _run_phase(place, segment, skipped, attempt)
+        return _run_phase(place, segment, receipts, skipped, attempt)
     except FlowError as error:
         # Only here is the failed plan at hand, of which a policy may want a part ruled out.
         if attempt.recovering:
@@ -37,7 +41,9 @@ def run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: At
         raise
 
 
-def _run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: Attempt) -> set[str]:
+def _run_phase(
+    place: Workplace, segment: Segment, receipts: Sequence[str], skipped: set[str], attempt: Attempt
+) -> set[str]:
     # A test or a verification has stand-ins for sources and targets, and so nothing to transfer.
     if type(place.program.interceptor) is not Interceptor:
         return run_stages(place, segment, skipped)
@@ -48,7 +54,7 @@ def _run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: A
     reads, writes = _carried(shape, served)
     outbox = Outbox(attempt.run, served.task_id, writes, scratch)
     if segment.serves in segment.needs:
-        stage_out(place, served.task_id, outbox, skipped, attempt.task_clearing)
+        stage_out(place, outbox, receipts, skipped, attempt.task_clearing)
     elif segment.serves:
         StageIn(place, served, inbox, written).run(reads, skipped)
     else:
@@ -62,8 +68,11 @@ def _run_phase(place: Workplace, segment: Segment, skipped: set[str], attempt: A
 def tidy_transfers(shape: Shape, segment: Segment, attempt: Attempt) -> None:
     """After a task's success, remove what it was the last to read."""
     if segment.serves in segment.needs:
+        # This task may be cleared, so what could not be made again stays for the retention time.
+        inputs = {name: shape.flow.by_name[name].inputs[0] for name in segment.carries}
+        kept = [name for name, rows in inputs.items() if not is_recomputable(shape.flow, rows)]
         with scratch_folder() as scratch, suppress(FlowError):
-            Outbox(attempt.run, segment.serves, segment.carries, scratch).empty()
+            Outbox(attempt.run, segment.serves, segment.carries, scratch).empty(besides=kept)
     elif _carried(shape, segment)[0]:
         inboxes(attempt.run, segment.task_id).remove()
 

@@ -1,16 +1,19 @@
 """The phase of a segment that publishes its outputs, in their written order."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from upath import UPath
 
 from airflow_flowopt.engines.duckdb.session import Saved
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Step
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.runtime.recovery.recomputing import recompute_missing
+from airflow_flowopt.runtime.stages import run_stages
 from airflow_flowopt.runtime.staging import publish_copy
 from airflow_flowopt.runtime.transfers.blame import blamed_on
 from airflow_flowopt.runtime.transfers.outbox import Outbox
@@ -18,21 +21,22 @@ from airflow_flowopt.runtime.workplace import Workplace
 
 
 def stage_out(
-    place: Workplace, served: str, outbox: Outbox, skipped: Collection[str], clearing: str
+    place: Workplace, outbox: Outbox, receipts: Sequence[str], skipped: set[str], clearing: str
 ) -> None:
     flow, log, due = place.program.shape.flow, place.host.log, []
-    for step in (flow.by_name[name] for name in outbox.writes if name not in skipped):
-        with blamed_on(step, place.host):
-            if (parcel := outbox.parcel(step.name)) is None:
-                raise _lost(served)
-            if parcel.content is None:
-                log(f"{step.name}: published by the task '{served}'")
-            elif parcel.published_by == clearing:
-                log(f"{step.name}: published by an earlier try")
-            elif content := place.intact(parcel.content):
-                due.append((step, parcel, content))
-            else:
-                raise _lost(served)
+    writes = [name for name in outbox.writes if name not in skipped]
+    if lost := [name for name in writes if _is_lost(place, outbox.parcel(name), clearing)]:
+        _make_again(place, outbox, lost, receipts, skipped)
+    for step in map(flow.by_name.__getitem__, writes):
+        parcel = outbox.parcel(step.name)
+        if parcel and parcel.content is None:
+            log(f"{step.name}: published by the task that computed it")
+        elif parcel and parcel.published_by == clearing:
+            log(f"{step.name}: published by an earlier try")
+        elif parcel and parcel.content and (content := place.intact(parcel.content)):
+            due.append((step, parcel, content))
+        else:
+            raise step.error(outbox.folder.missing(outbox.folder.path))
     publishers = []
     for step, _, content in due:
         with blamed_on(step, place.host):
@@ -71,9 +75,21 @@ def _publish_file(place: Workplace, step: Step, target: UPath, content: Saved) -
     return f"wrote {shown(str(target))}"
 
 
-def _lost(served: str) -> FlowError:
-    return FlowError(
-        f"Its output is not in the store, or is damaged. Clear the task '{served}', with its "
-        "downstream tasks. If that ran on another worker, set [flowopt] store to a folder or "
-        "bucket that every worker sees."
+def _is_lost(place: Workplace, parcel: Parcel | None, clearing: str) -> bool:
+    if parcel is None:
+        return True
+    return bool(
+        parcel.content and parcel.published_by != clearing and not place.intact(parcel.content)
     )
+
+
+def _make_again(
+    place: Workplace, outbox: Outbox, writes: list[str], receipts: Sequence[str], skipped: set[str]
+) -> None:
+    """As when this task is cleared after its outputs were tidied away."""
+    for name in writes:
+        outbox.forget(name)
+    recompute_missing(place, writes, receipts, skipped, run_stages)
+    # What an earlier try has made is lost as well, whatever its checkpoints say.
+    place.outbox, place.checkpoints = outbox, replace(place.checkpoints, done={})
+    run_stages(place, Segment(place.task_id, tuple(writes)), set(skipped))
