@@ -8,6 +8,7 @@ Like the real thing, it wants a bearer token, answers slowly, rate-limits, and r
 import argparse
 import json
 import math
+import os
 import random
 import secrets
 import threading
@@ -160,6 +161,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=0, help="by default, a free one")
     options = parser.parse_args()
     service = Service(make_tickets(options.tickets), burst=200)
+    service.token = os.environ.get("TICKETS_TOKEN") or service.token
     with serving(service, options.port) as connection, suppress(KeyboardInterrupt):
         print("Serving until Ctrl-C. Where the flow runs:")
         print(f"export AIRFLOW_CONN_TICKET_MODEL='{json.dumps(connection)}'", flush=True)
