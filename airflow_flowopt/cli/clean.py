@@ -11,6 +11,7 @@ from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.cleaning import scratch
 from airflow_flowopt.runtime.cleaning.runs import Swept, flow_folders, sweep_runs
+from airflow_flowopt.runtime.reuse.cache import Cache, size_of
 from airflow_flowopt.runtime.store import Store
 
 
@@ -20,13 +21,13 @@ def clean(arguments: Namespace) -> None:
         raise FlowError(f"--older-than takes a number of days from 0, not {days}.")
     retention = settings.retention() if days is None else timedelta(days=days)
     verb, count, size = "would remove" if arguments.dry_run else "removed", 0, 0
-    for swept in _sweep(retention, arguments.dry_run):
+    for swept in _sweep(retention, arguments.cache, arguments.dry_run):
         print(f"{verb} {swept.what}: {swept.place}")
         count, size = count + 1, size + swept.size
     print(f"{verb} {count} item{'s' * (count != 1)}, {size / 1e6:,.1f} MB")
 
 
-def _sweep(retention: timedelta, dry_run: bool) -> Iterator[Swept]:
+def _sweep(retention: timedelta, empties_cache: bool, dry_run: bool) -> Iterator[Swept]:
     for folder in scratch.abandoned():
         size = sum(file.lstat().st_size for file in folder.rglob("*"))
         yield Swept("scratch folder", str(folder), size)
@@ -35,3 +36,5 @@ def _sweep(retention: timedelta, dry_run: bool) -> Iterator[Swept]:
     store = Store(AirflowHost(DAG("flowopt_clean"), {"ds": ""}).location(settings.store_url()))
     for flow in flow_folders(store):
         yield from sweep_runs(flow, retention, dry_run)
+    limit = 0 if empties_cache else size_of(settings.limits().cache_size)
+    yield from Cache(store).trim(limit, dry_run)

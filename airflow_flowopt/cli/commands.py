@@ -117,6 +117,7 @@ COMMANDS = (
         "Remove what killed tasks left, and old runs' checkpoints and hand-offs",
         (
             _value("--older-than", "DAYS", "by default [flowopt] retention_days", type=float),
+            _flag("--cache", "also remove all that is kept for reuse"),
             _flag("--dry-run", "only say what would be removed"),
         ),
     ),

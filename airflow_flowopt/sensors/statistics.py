@@ -61,7 +61,7 @@ class StatisticsSensor(BaseSensorOperator):
         except Exception as error:  # Statistics only ever cost speed.
             self.log.warning("Statistics were not kept. %s: %s", type(error).__name__, error)
         try:
-            self._clean_up(context)
+            self._clean_up(ended, context)
         except Exception as error:
             self.log.warning("Old runs were not removed. %s: %s", type(error).__name__, error)
         ours = (task_id for task_id in self.flow.task_ids.values() if task_id in ended)
@@ -100,9 +100,6 @@ class StatisticsSensor(BaseSensorOperator):
         history, endings = History(folder, self.flow.flow_id, host.log), timeline.endings()
         run_id, closing = context["run_id"], timeline.closing_overhead()
         run = gathered(history, folder, run_id, self.shape, endings, closing)
-        # Hand-offs stay, for a task that is cleared later. A lone task needs none.
-        if [ending.state for ending in endings.values()] in (["success"], ["skipped"]):
-            folder.remove()
         if not run.records:
             self.log.info("No step has run that is not in the statistics already.")
             return
@@ -121,11 +118,15 @@ class StatisticsSensor(BaseSensorOperator):
         )
         self._propose(knowledge)
 
-    def _clean_up(self, context: Any) -> None:
+    def _clean_up(self, ended: Mapping[str, EndedTask], context: Any) -> None:
         from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.runtime.cleaning.hand_offs import needs_no_hand_offs
         from airflow_flowopt.runtime.cleaning.runs import sweep_runs
 
         folder = self.flow.run_folder(context, AirflowHost(self.dag, context))
+        went_well = all(task.state in ("success", "skipped") for task in ended.values())
+        if went_well and needs_no_hand_offs(self.shape):
+            folder.remove()
         for swept in sweep_runs(folder.parent, settings.retention(), sparing=folder):
             self.log.info("Removed %s: %s", swept.what, swept.place)
 

@@ -1,18 +1,20 @@
 """Removes a task's hand-offs once the tasks that read them are done.
 
-Only what could be computed again goes, since a reader may be cleared later. The rest, and the
-receipts, stay for the retention time.
+Only what could be computed again goes, since a reader may be cleared later. The rest stays
+for the retention time.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import dirname
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.optimizer.recovery.repeatability import is_recomputable
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.kept import Receipt
+from airflow_flowopt.runtime.recovery.references import Reference
 from airflow_flowopt.runtime.store import Store, folder_name
 
 
@@ -21,27 +23,39 @@ class DoneReading:
     task_id: str
 
 
-def release(shape: Shape, reader: str, receipts: Mapping[str, str], store: Store) -> None:
-    """After a task's success. `receipts` has the path of each that it took, by its task."""
-    for task_id, path in receipts.items():
+def release(shape: Shape, reader: str, references: Mapping[str, str], run: Store) -> None:
+    """After a task's success. `references` are to the receipts that it took, by their tasks."""
+    root = Store(run.root)
+    for task_id, reference in references.items():
         # The mark lies beside the receipt, so it does not count once that task has run again.
-        folder = Store(store.root, dirname(path))
+        folder = root / dirname(path := Reference.parse(reference).path)
         others = {_mark(s.task_id) for s in shape.segments if task_id in s.needs} - {_mark(reader)}
         with suppress(FlowError):  # Clean-up never fails a run whose work is done.
+            if not (files := _dispensable(shape, root.read(path, Receipt))):
+                continue
             if others:
                 with scratch_folder() as scratch:
                     folder.write(_mark(reader), DoneReading(reader), scratch)
-            if not others or others.issubset(folder.names()):
-                discard(shape, [path], store)
+            for file in files if not others or others.issubset(folder.names()) else ():
+                root.remove(file)
 
 
-def discard(shape: Shape, receipts: Collection[str], store: Store) -> None:
-    root = Store(store.root)
-    for path in receipts:
-        tables = receipt.tables if (receipt := root.read(path, Receipt)) else {}
-        kept = {t.saved.path for name, t in tables.items() if not is_recomputable(shape.flow, name)}
-        for file in {table.saved.path for table in tables.values()} - kept:
-            root.remove(file)
+def needs_no_hand_offs(shape: Shape) -> bool:
+    """Whether each task, if it were cleared, could compute its inputs again."""
+    steps = shape.flow.by_name
+    return all(
+        is_recomputable(shape.flow, name)
+        for segment in shape.segments
+        for step in segment.steps
+        for name in steps[step].inputs
+        if name not in segment.steps
+    )
+
+
+def _dispensable(shape: Shape, receipt: Receipt | None) -> set[str]:
+    tables = receipt.tables if receipt else {}
+    kept = {t.saved.path for name, t in tables.items() if not is_recomputable(shape.flow, name)}
+    return {table.saved.path for table in tables.values()} - kept
 
 
 def _mark(task_id: str) -> str:
