@@ -20,7 +20,13 @@ def get_provider_info() -> dict[str, Any]:
         "description": "A query optimizer for Airflow data flows.",
         "cli": ["airflow_flowopt.cli.airflow_commands.get_commands"],
         "operators": [
-            {"integration-name": "flowopt", "python-modules": ["airflow_flowopt.operators.segment"]}
+            {
+                "integration-name": "flowopt",
+                "python-modules": [
+                    "airflow_flowopt.operators.segment",
+                    "airflow_flowopt.operators.transfers",
+                ],
+            }
         ],
         "sensors": [
             {

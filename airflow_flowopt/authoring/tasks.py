@@ -15,13 +15,19 @@ from airflow_flowopt.operators.check_in import check_in_hook
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook, settings_of
 from airflow_flowopt.operators.lineage import Lineage
+from airflow_flowopt.operators.phases import MoveOperator, StageInOperator, StageOutOperator
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
-_OPERATORS: Mapping[Role, type[SegmentOperator]] = {"compute": SegmentOperator}
+_OPERATORS: Mapping[Role, type[SegmentOperator]] = {
+    "compute": SegmentOperator,
+    "stage_in": StageInOperator,
+    "stage_out": StageOutOperator,
+    "move": MoveOperator,
+}
 
 
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
@@ -39,7 +45,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     by_step: dict[str, Any] = {}
     for segment in (unmerged := apart(shape)).segments:
         options = settings_of(segment)
-        step = shape.flow.by_name[segment.steps[0]]
+        step = shape.flow.by_name[(segment.steps or segment.carries)[0]]
         if isinstance(step.operation, Task):
             recipe = flow.recipes[step.operation.key]
             try:
@@ -58,7 +64,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 lineage=Lineage(_own_steps(shape, segment), flow.base, assets, schedule),
                 do_xcom_push=True,
                 multiple_outputs=False,
-                doc_md="Steps: " + ", ".join(f"`{name}`" for name in segment.steps),
+                doc_md=("Transfers: " if segment.serves else "Steps: ")
+                + ", ".join(f"`{name}`" for name in segment.steps or segment.carries),
                 **options,
             )
         tasks[segment.task_id] = by_step[step.name] = task
@@ -83,7 +90,10 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
 
 
 def _own_steps(shape: Shape, segment: Segment) -> tuple[Step, ...]:
-    return tuple(map(shape.flow.by_name.__getitem__, segment.steps))
+    """A source or an output is of the task that transfers it."""
+    carried = {name for other in shape.segments for name in other.carries}
+    names = segment.carries or (name for name in segment.steps if name not in carried)
+    return tuple(map(shape.flow.by_name.__getitem__, names))
 
 
 def _shared_queue(tasks: Iterable[Any]) -> dict[str, str]:

@@ -99,7 +99,7 @@ class LocalRun:
             / folder_name(f"{shape.flow.id}.local")
             / folder_name(self._request.run_id)
         )
-        if len(shape.segments) > 1:
+        if sum(bool(segment.steps) for segment in shape.segments) > 1:
             known = self.history().knowledge() if shape.flow.policy.has_limits else None
             refuse_bad_input(self._program, limits, self.host(), known)
         if (beginning := folder.read(_BEGINNING, Beginning)) is None:

@@ -67,24 +67,19 @@ class SegmentOperator(BaseOperator):
         gc.freeze()
         check_in(self.flow, context)
 
+        from airflow_flowopt.operators.attempts import attempt_of
         from airflow_flowopt.operators.host import AirflowHost
         from airflow_flowopt.operators.tracing import traced
-        from airflow_flowopt.runtime.segment import Attempt, tidy
+        from airflow_flowopt.runtime.segment import tidy
         from airflow_flowopt.runtime.store import folder_name
+        from airflow_flowopt.runtime.transfers.phases import tidy_transfers
 
         ti: Any = context["ti"]
-        run: Any = context["dag_run"]
         self._progress_logged = time.monotonic()
         host = AirflowHost(self.dag, context, self._log_line, self._log_progress)
         try:
             self._refuse_writes_into(getattr(ti, "bundle_instance", None), host)
-            attempt = Attempt(
-                self.flow.run_folder(context, host),
-                run_clearing=clearing_of(run),
-                task_clearing=digest(start_of(run).isoformat(), ti.max_tries),
-                now=start_of(run),
-                limits=settings.limits(),
-            )
+            attempt = attempt_of(context, self.flow.run_folder(context, host))
             try:
                 with traced(context, self.flow) as trace:
                     host.also_tell = trace.progress
@@ -93,6 +88,7 @@ class SegmentOperator(BaseOperator):
                 attempt.run.remove(folder_name(self.segment.task_id))
                 raise
             tidy(self.segment, attempt)
+            tidy_transfers(self.program.shape, self.segment, attempt)
             self.outlets = [*self._authors_outlets, *self.lineage.outlets(host, self._skipped)]
             # The sensor is about to remove the receipt of a lone task, which nothing reads.
             return receipt if len(self.flow.task_ids) > 1 else None
@@ -102,10 +98,15 @@ class SegmentOperator(BaseOperator):
 
     def run_steps(self, context: Mapping[str, Any], attempt: Attempt, host: Host) -> str:
         """Gives the path of the task's receipt in the store, which is all that XCom carries."""
-        from airflow_flowopt.runtime.segment import run_segment
+        from airflow_flowopt.operators.recovering import recovering
+        from airflow_flowopt.runtime.transfers.recovered import run_recovered
 
-        receipts = self._receipts(context)
-        outcome = run_segment(self.program, self.segment, receipts, attempt, host)
+        program, receipts = self.program, self._receipts(context)
+        is_transfer = self.segment.role in ("stage_in", "stage_out", "move")
+        policy = recovering(
+            self, context, host, program.shape.flow, program.base, is_transfer=is_transfer
+        )
+        outcome = run_recovered(program, self.segment, receipts, attempt, host, policy)
         self._skipped = outcome.skipped
         if outcome.is_all_skipped:
             raise AirflowSkipException(f"Skipped: {', '.join(outcome.skipped)}.")

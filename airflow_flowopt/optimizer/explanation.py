@@ -20,6 +20,7 @@ from airflow_flowopt.optimizer.planning import plan, prepared
 from airflow_flowopt.optimizer.proposals import as_scheduled, better_shape
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.stages import stages
+from airflow_flowopt.optimizer.task_steps import labels_in, nodes_in
 from airflow_flowopt.optimizer.tuning import tuned
 
 
@@ -81,7 +82,8 @@ def _summary(planned: Plan) -> dict[str, Any]:
             {
                 "task_id": segment.task_id,
                 "engine": _engine(planned, segment),
-                "steps": list(planned.order_in(segment)),
+                "role": segment.role,
+                "steps": labels_in(planned, segment),
                 "upstream": [*segment.needs, *segment.follows],
             }
             for segment in planned.shape.segments
@@ -110,10 +112,8 @@ def _engine(planned: Plan, segment: Segment) -> str:
 
 
 def _sites(planned: Plan, segment: Segment) -> Counter[Site]:
-    own = (
-        site for name, site in planned.sites.items() if planned.graph[name].step in segment.steps
-    )
-    return Counter(own)
+    own = (name for name in nodes_in(planned, segment) if name in planned.sites)
+    return Counter(map(planned.sites.__getitem__, own))
 
 
 def _resources(planned: Plan, segment: Segment) -> list[dict[str, Any]]:

@@ -51,6 +51,9 @@ def refuse_bad_input(
     )
     with _catalog(program, limits, host) as catalog:
         later = flow.needless_without(uncertain) | flow.awaiting(flow.by_name, flow.by_name)
+        # What a stage-in task fetches is left to that task, and to its policy.
+        carried = (name for segment in program.shape.segments for name in segment.carries)
+        later |= flow.dependents(name for name in carried if not flow.by_name[name].inputs)
         catalog.here = flow.by_name.keys() - later
         prepared(program.shape, catalog, limits.cores)
         if flow.policy.has_limits:

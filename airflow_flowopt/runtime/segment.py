@@ -13,12 +13,14 @@ from airflow_flowopt.runtime.cleaning.presence import at_work
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder as scratch_folder
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
+from airflow_flowopt.runtime.policies.recovering import Recovering
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.recovery.recomputing import recompute_missing, reference_to
 from airflow_flowopt.runtime.recovery.references import Reference
 from airflow_flowopt.runtime.stages import recorded, run_stages
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
+from airflow_flowopt.runtime.transfers.phases import run_phase
 from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 _RECEIPT = "receipt.json"
@@ -35,6 +37,7 @@ class Attempt:
     now: datetime
     limits: Limits
     trace: Trace = field(default_factory=Trace)
+    recovering: Recovering | None = None
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def run_segment(
             skipped = {name for receipt in upstream for name in receipt.skipped}
             with recorded(place, scratch):
                 recompute_missing(place, segment.steps, receipts, skipped, run_stages)
-                skipped = run_stages(place, segment, skipped)
+                skipped = run_phase(place, segment, receipts, skipped, attempt)
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
@@ -90,7 +93,8 @@ def run_segment(
     own = [flow.by_name[name] for name in segment.steps]
     results = {step.name for step in own if step.name in elsewhere or step.has_effect}
     is_all_skipped = bool(skipped.intersection(segment.steps)) and results <= skipped
-    return Outcome(receipt, tuple(n for n in segment.steps if n in skipped), is_all_skipped)
+    own_skips = tuple(name for name in segment.steps or segment.carries if name in skipped)
+    return Outcome(receipt, own_skips, is_all_skipped)
 
 
 def tidy(segment: Segment, attempt: Attempt) -> None:

@@ -1,7 +1,7 @@
 """Plans and runs the stages of one task in turn, and leaves the record of that."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,8 +21,13 @@ from airflow_flowopt.runtime.recovery.replicas import raced
 from airflow_flowopt.runtime.reuse.results import ReusedResults, make_room
 from airflow_flowopt.runtime.workplace import Workplace
 
+Ends = Callable[[Plan], Collection[str]]
 
-def run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str]:
+
+def run_stages(
+    place: Workplace, segment: Segment, skipped: set[str], ahead: Ends | None = None
+) -> set[str]:
+    """For a stage-in task, `ahead` names the nodes of the first stage up to which it runs."""
     shape, catalog, host = place.program.shape, place.catalog, place.host
     flow = shape.flow
     pending = set(segment.steps)
@@ -38,13 +43,13 @@ def run_stages(place: Workplace, segment: Segment, skipped: set[str]) -> set[str
         if step.name not in skipped and not is_wanted(step, host):
             skip(step.name, "as its when() does not hold")
     reused = ReusedResults(place, segment)
-    for stage in stages(flow, segment):
-        with reused.around(stage, pending, skipped):
+    for stage in stages(flow, segment)[: 1 if ahead else None]:
+        with nullcontext() if ahead else reused.around(stage, pending, skipped):
             idle = skipped | reused.spared
             if steps := [name for name in stage if name not in idle]:
                 catalog.here = pending - idle - flow.awaiting(pending, pending - set(stage))
                 try:
-                    _run_stage(place, stage, steps, skipped, skip)
+                    _run_stage(place, stage, steps, skipped, skip, ahead)
                 finally:
                     catalog.databases.release()
         pending.difference_update(stage)
@@ -57,6 +62,7 @@ def _run_stage(
     steps: Sequence[str],
     skipped: set[str],
     skip: Callable[[str, str], set[str]],
+    ahead: Ends | None,
 ) -> None:
     shape, name, earlier = place.program.shape, stage_id(stage), place.checkpoints.tunings
     placing.recall(place, name)
@@ -71,6 +77,10 @@ def _run_stage(
         if decision.step in steps and decision.change != "refused":
             place.host.log(f"plan: {decision.step} {decision.change}: {decision.reason}")
     before, running = place.seconds, Stage(place, planned, steps)
+    if ahead:
+        with placing.adopted(place, planned, name, steps):
+            running.run(skip, until=ahead(planned))
+        return
     try:
         with placing.adopted(place, planned, name, steps):
             running.run(skip, given=raced(place, planned, steps))

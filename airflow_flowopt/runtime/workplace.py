@@ -19,6 +19,7 @@ from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
+from airflow_flowopt.runtime.transfers.outbox import Outbox
 
 CHECKPOINTS = "checkpoints.json"
 
@@ -50,6 +51,8 @@ class Workplace:
     """Whether an earlier try has left checkpoints."""
     stamps: dict[str, str] = field(default_factory=dict)
     """Of the sources that were looked up in the cache, and so perhaps never opened."""
+    outbox: Outbox | None = None
+    """Takes the writes that a stage-out task publishes."""
     events: list[Event] = field(default_factory=list)
     copies: dict[str, Saved] = field(default_factory=dict)
     """By their paths in the store: the tables that this try has written or checked."""

@@ -20,6 +20,7 @@ from airflow_flowopt.optimizer.shaping.order_tasks import order_tasks
 from airflow_flowopt.optimizer.shaping.remove_dead_steps import remove_dead_steps
 from airflow_flowopt.optimizer.shaping.remove_duplicates import remove_duplicates
 from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
+from airflow_flowopt.optimizer.shaping.split_transfers import split_transfers
 from airflow_flowopt.optimizer.tuning import FOLLOW_DRIFT, RETUNE, SAMPLE
 
 StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
@@ -27,6 +28,7 @@ StepRule = Callable[[FlowSpec, list[Decision]], FlowSpec]
 STEP_RULES: tuple[StepRule, ...] = (remove_dead_steps, remove_duplicates)
 RULE_NAMES = (
     *(rule.__name__ for rule in (*STEP_RULES, order_tasks, merge_steps, side_by_side)),
+    split_transfers.__name__,
     MERGE_TASKS,
     BATCH_TASKS,
     SPLIT_CONDITIONS,
@@ -48,7 +50,9 @@ def shape_of(
 ) -> Shape:
     """With no layout, the author's hints choose one."""
     shape = _shape_of_steps(flow, optimize, disabled_rules, layout)
-    return merge_tasks(choose_operators(shape, layout.timings if layout else ()))
+    shape = merge_tasks(choose_operators(shape, layout.timings if layout else ()))
+    # Last, since no other rule expects a task without steps.
+    return split_transfers(shape) if shape.applies(split_transfers.__name__) else shape
 
 
 def _shape_of_steps(

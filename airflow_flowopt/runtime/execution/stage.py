@@ -258,9 +258,14 @@ class Stage:
             assert isinstance(node.operation, op.Write)
             target = place.catalog.location(node.operation)
             with self._evaluator.blamed_on(node):
-                staged.publish()
-                place.note_written(target, place.program.shape.flow.by_name[node.step].follows)
-            self._evaluator.report.notes[node.name] = f"wrote {shown(str(target))}"
+                if place.outbox and node.step in place.outbox.writes:
+                    place.outbox.keep_file(node.step, staged.path)
+                    note = "left for its stage-out task"
+                else:
+                    staged.publish()
+                    place.note_written(target, place.program.shape.flow.by_name[node.step].follows)
+                    note = f"wrote {shown(str(target))}"
+            self._evaluator.report.notes[node.name] = note
             self._kept[node.name] = None
 
     def _account(self, started: float) -> None:

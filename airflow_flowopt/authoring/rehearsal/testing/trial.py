@@ -111,7 +111,7 @@ class _Trial(Rehearsal):
 
     def outputs(self, session: Session) -> Outputs:
         tables, paths, skipped = {}, dict[str, str](), []
-        states = {s.steps[0]: self.local.states[s.task_id] for s in self.shape.segments}
+        states = {n: self.local.states[s.task_id] for s in self.shape.segments for n in s.steps}
         for step in self.script.played.steps:
             if isinstance(step.operation, op.Write | op.WriteTable | op.Sink):
                 names = table_names(step.name, step.operation)
