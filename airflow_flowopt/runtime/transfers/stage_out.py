@@ -16,7 +16,7 @@ from airflow_flowopt.runtime.recovery.recomputing import recompute_missing
 from airflow_flowopt.runtime.stages import run_stages
 from airflow_flowopt.runtime.staging import publish_copy
 from airflow_flowopt.runtime.transfers.blame import blamed_on
-from airflow_flowopt.runtime.transfers.outbox import Outbox
+from airflow_flowopt.runtime.transfers.outbox import Outbox, Parcel
 from airflow_flowopt.runtime.workplace import Workplace
 
 
