@@ -5,10 +5,12 @@ from urllib.parse import quote
 
 from airflow.sdk import BaseOperatorLink, conf
 
-DAG_TAB, RUN_TAB = "flowopt-plan", "flowopt-run"
+DAG_TAB, RUN_TAB, TASK_TAB = "flowopt-plan", "flowopt-run", "flowopt-task"
 
 _OWN_OPERATORS = (
     "airflow_flowopt.operators.segment.SegmentOperator",
+    "airflow_flowopt.operators.merged.operator.MergedOperator",
+    *(f"airflow_flowopt.operators.phases.{n}Operator" for n in ("StageIn", "StageOut", "Move")),
     "airflow_flowopt.sensors.statistics.StatisticsSensor",
 )
 

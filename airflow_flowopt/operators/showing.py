@@ -30,7 +30,8 @@ def show(
     locked: Callable[[], Beliefs] = dict,
 ) -> None:
     """`holder` is the task in whose `doc_json` the plan is kept."""
-    for task_id in place.task_ids.values():
+    # Such a link takes an XCom, and a rewritten DAG's other tasks are to stay as they were.
+    for task_id in () if rewritten else place.task_ids.values():
         add_plan_link(dag.get_task(task_id))
     if get_parsing_context().task_id is not None:
         return  # A worker parses the file for each task, and shows nothing.

@@ -34,7 +34,8 @@ def _steps(planned: Plan) -> Iterator[str]:
     for number, (task, boxes) in enumerate(tasks.items()):
         lines = [f"{ids[box.id]}[{_quoted(box.label)}]" for box in boxes]
         if len(boxes) > 1:
-            lines = [f"subgraph t{number}[{_quoted(f'task {task}')}]", *lines, "end"]
+            title = _quoted(f"task {task}")
+            lines = [f"subgraph t{number}[{title}]", "direction TB", *lines, "end"]
         yield from lines
     for arrow in arrows(planned.shape.flow, [drawing]):
         yield f"{ids[arrow.source]} {'-->' if arrow.carries_rows else '-.->'} {ids[arrow.target]}"

@@ -15,7 +15,7 @@ from airflow_flowopt.optimizer.lowering import Catalog
 View = dict[str, Any]
 
 # These decide about whole tasks, which take the names of their last steps.
-_TASK_RULES = ("merge_steps", "side_by_side")
+_TASK_RULES = ("merge_steps", "merge_tasks", "batch_tasks", "side_by_side")
 
 
 def plan_view(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> View:
@@ -62,17 +62,15 @@ def graph_of(shape: Shape, drawings: Sequence[Drawing]) -> View:
 
 
 def decisions_of(shape: Shape, inside: Sequence[Decision]) -> list[View]:
-    transfers = {segment.task_id for segment in shape.segments if not segment.steps}
-    tasks = {segment.task_id for segment in shape.segments} - transfers
+    tasks = {segment.task_id for segment in shape.segments}
     return [
-        asdict(each) | {"of_task": each.rule in _TASK_RULES and _is_about_task(each, tasks)}
+        asdict(each) | {"of_task": _is_about_task(each, tasks)}
         for each in dict.fromkeys((*shape.decisions, *inside))
     ]
 
 
 def _is_about_task(decision: Decision, tasks: set[str]) -> bool:
-    is_border = (decision.rule, decision.change) == ("merge_steps", "split")
-    return decision.step in tasks and decision.change != "refused" and not is_border
+    return decision.rule in _TASK_RULES and decision.change != "refused" and decision.step in tasks
 
 
 def _priced(planned: Plan) -> View:
@@ -88,7 +86,7 @@ def transfer_id(segment: Segment) -> str:
 def _transfer_box(segment: Segment) -> Box:
     """A task with no steps of its own, which carries another's inputs or outputs."""
     name, kind, text = segment.task_id, segment.role.replace("_", " "), ", ".join(segment.carries)
-    identity = transfer_id(segment), name, name, (), (), name, "transfer", kind, text
+    identity = transfer_id(segment), name, name, (), segment.carries, name, "transfer", kind, text
     return Box(*identity, (), (), (), 0.0, 0.0, 0.0, 0.0, 0.0)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from airflow_flowopt.operators.plan_link import DAG_TAB, RUN_TAB, PlanLink
+from airflow_flowopt.operators.plan_link import DAG_TAB, RUN_TAB, TASK_TAB, PlanLink
 from airflow_flowopt.ui.policy import TAG
 
 _PREFIX = "flowopt"
@@ -37,5 +37,9 @@ class PlanPlugin(AirflowPlugin):
 
     def __init__(self) -> None:
         self.fastapi_apps = [{"app": _LazyApp(), "url_prefix": f"/{_PREFIX}", "name": "flowopt"}]
-        self.external_views = [_tab("dag", DAG_TAB), _tab("dag_run", RUN_TAB, "?run={RUN_ID}")]
+        self.external_views = [
+            _tab("dag", DAG_TAB),
+            _tab("dag_run", RUN_TAB, "?run={RUN_ID}"),
+            _tab("task_instance", TASK_TAB, "?run={RUN_ID}&task={TASK_ID}&map_index={MAP_INDEX}"),
+        ]
         self.operator_extra_links = [PlanLink()]

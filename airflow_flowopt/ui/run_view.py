@@ -147,6 +147,8 @@ def _measured(box: View, task: _Task, run: Run) -> View:
         found["state"] = "not run"
     if (since := found.pop("since")) and found["state"] == "running":
         found["seconds"] = max(time.time() - since, 0.0)
+    if task.segment.role == "recovery_point" and box["step"] in task.segment.steps[-1:]:
+        found["marks"] = {"recovery point": "", **found["marks"]}
     failed_in = (t.number for t, each in task.tries if _failed_at(each) == box["label"])
     return found | {"failed_tries": list(failed_in)}
 
@@ -161,7 +163,7 @@ def _unmeasured(task: _Task, *, has_trace: bool) -> str:
 
 
 def _failed_at(trace: TaskTrace | None) -> str | None:
-    return trace.failure.label if trace and trace.failure else None
+    return trace.failure.label or None if trace and trace.failure else None
 
 
 def _task_view(task: _Task) -> Mapping[str, object]:

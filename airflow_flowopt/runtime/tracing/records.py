@@ -41,7 +41,8 @@ class Measure:
     since: float | None = None
     """When it began, while it runs."""
     progress: tuple[int, int | None] | None = None
-    marks: tuple[str, ...] = ()
+    marks: Mapping[str, str] = field(default_factory=dict)
+    """Words for what was kept or spared, each with any more that there is to say."""
 
 
 @dataclass(frozen=True)

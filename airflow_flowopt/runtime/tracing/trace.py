@@ -60,7 +60,7 @@ class Trace:
         self._stages: dict[tuple[str, ...], _Stage] = {}
         self._current: _Stage | None = None
         self._tasks: dict[str, Measure] = {}
-        self._marks: dict[str, tuple[str, ...]] = {}
+        self._marks: dict[str, Mapping[str, str]] = {}
         self._progress: dict[str, tuple[int, int | None]] = {}
         self._label = ""
         self._failure: Failure | None = None
@@ -99,28 +99,34 @@ class Trace:
     def progress(self, label: str, done: int, total: int | None) -> None:
         self._progress[label] = done, total
 
-    def mark(self, label: str, word: str) -> None:
-        """Says a fixed word of a step, such as "recovery point", "reused" or "restored"."""
-        self._marks[label] = tuple(dict.fromkeys((*self._marks.get(label, ()), word)))
+    def mark(self, label: str, word: str, detail: str = "") -> None:
+        """Says a word of a step, such as "reused". The detail must hold no value from a row."""
+        self._marks[label] = {**self._marks.get(label, {}), word: detail}
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
         """For an Airflow operator that runs inside another's task."""
-        self._label, started = name, time.time()
-        self._tasks[name] = Measure("running", since=started)
+        # The instances of a mapped operator are one step, which any of them can fail.
+        started, before = time.time(), self._tasks.get(name, Measure("waiting"))
+        self._tasks[name] = Measure("running", since=started - (before.seconds or 0.0))
         state: State = "success"
         try:
             yield
         except BaseException as error:
             state = "skipped" if type(error).__name__ == "AirflowSkipException" else "failed"
+            if state == "failed":
+                self._failure = self._failure or Failure(name, error_name(error))
             raise
         finally:
-            self._tasks[name] = Measure(state, seconds=time.time() - started)
+            seconds = time.time() - started + (before.seconds or 0.0)
+            self._tasks[name] = Measure(
+                "failed" if before.state == "failed" else state, seconds=seconds
+            )
 
     def end(self, error: BaseException | None) -> None:
         if error is None:
             self._current = None
-        else:
+        elif self._failure is None:
             label = error.step if isinstance(error, StepError) else self._label
             self._failure = Failure(label, error_name(error))
 
@@ -128,7 +134,7 @@ class Trace:
         stages, marks, tasks = list(self._stages.values()), dict(self._marks), dict(self._tasks)
         if not stages:
             tasks = {n: Measure("restored") for n in marks if "restored" in marks[n]} | tasks
-        measures = {box_id(n): replace(m, marks=marks.get(n, ())) for n, m in tasks.items()}
+        measures = {box_id(n): replace(m, marks=marks.get(n, {})) for n, m in tasks.items()}
         for stage in stages:
             measures.update(self._measures(stage, marks))
         facts = {key: found for stage in stages for key, found in stage.facts.items()}
@@ -136,7 +142,7 @@ class Trace:
         return TaskTrace(drawings, measures, self._failure, facts, self._cores, self._quotes)
 
     def _measures(
-        self, stage: _Stage, marks: Mapping[str, tuple[str, ...]]
+        self, stage: _Stage, marks: Mapping[str, Mapping[str, str]]
     ) -> Iterator[tuple[str, Measure]]:
         graph, report, begun = stage.graph, stage.report, dict(stage.begun)
         queries = {
@@ -147,7 +153,7 @@ class Trace:
         states = self._states(stage, begun, {*list(report.seconds), *queries})
         for box in stage.drawing.boxes:
             state = self._state_of(box, [states[name] for name in box.nodes])
-            measure = Measure(state, marks=marks.get(box.label, ()))
+            measure = Measure(state, marks=marks.get(box.label, {}))
             if state == "running":
                 since = min((begun[name] for name in box.nodes if name in begun), default=None)
                 measure = replace(measure, since=since, progress=self._progress.get(box.label))

@@ -1,22 +1,30 @@
 // What the side panel says of a plan's decisions, and of one step.
 
 const MARKS = ["removed", "introduced", "moved", "split", "merged", "narrowed", "placed"];
+// These rules name a step, but put something beside it and leave the step itself as it is.
+const RULE_MARKS = {
+  checkpoints: "checkpoint",
+  recovery_points: "recovery point",
+  split_transfers: null,
+  retune: null,
+};
 const MOST_LISTED = 40;
 const MOST_UNFOLDED = 10;
 const MOST_SAVINGS = 5;
 
 const decisionsOn = (decisions, box) =>
-  decisions.filter((each) =>
-    each.of_task ? each.step === box.task : each.step === box.label || each.step === box.step,
-  );
+  decisions.filter((each) => {
+    if (box.engine === "transfer") return each.rule === "split_transfers" && box.inputs.includes(each.step);
+    return each.of_task ? each.step === box.task : each.step === box.label || each.step === box.step;
+  });
 
 // The one word that a label's boxes carry. Tasks show as frames, and engines as stripes.
 function marksOf(decisions) {
   const marks = new Map();
   for (const change of MARKS.toReversed().filter((each) => each !== "placed")) {
     const own = decisions.filter((each) => each.change === change && !each.of_task);
-    for (const each of own.filter(({ rule }) => !["merge_steps", "retune"].includes(rule))) {
-      marks.set(each.step, change);
+    for (const { rule, step } of own.filter(({ rule }) => RULE_MARKS[rule] !== null)) {
+      marks.set(step, RULE_MARKS[rule] ?? change);
     }
   }
   return marks;

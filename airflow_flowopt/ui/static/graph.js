@@ -22,14 +22,13 @@ class GraphView {
   // `look(box)` gives { line, mark, tone, rows }; `onselect` is given a box, or null.
   constructor(title, onselect, size = BOX) {
     Object.assign(this, { onselect, size, id: `g${graphsMade++}`, selected: [], structure: null });
-    this.heading = html("h2", null, title);
+    this.heading = html("h2");
     this.subtitle = html("span", { class: "quiet" });
     this.overview = html("div", { class: "overview", "aria-hidden": "true" });
     this.scroller = html("div", {
       class: "scroller",
       tabindex: 0,
       role: "listbox",
-      "aria-label": `${title}: arrow keys select a step`,
       onkeydown: (event) => this.pressed(event),
       onpointermove: (event) => event.buttons === 1 && this.dragged(event),
     });
@@ -43,10 +42,18 @@ class GraphView {
     );
     this.element = html(
       "section",
-      { class: "graph", "aria-label": title },
+      { class: "graph" },
       html("header", null, html("div", null, this.heading, this.subtitle), tools),
       html("div", { class: "canvas" }, this.scroller, this.overview),
     );
+    this.entitle(title);
+  }
+
+  entitle(title, subtitle = "") {
+    this.heading.textContent = title;
+    this.subtitle.textContent = subtitle;
+    this.element.setAttribute("aria-label", title);
+    this.scroller.setAttribute("aria-label", `${title}: arrow keys select a step`);
   }
 
   draw({ boxes, arrows }, look, mostRows = 0) {
@@ -70,6 +77,10 @@ class GraphView {
       [...this.nodes.values()],
     );
     fill(this.scroller, this.picture);
+    // A small plan leaves room for what is below it.
+    const stage = this.element.parentElement.style;
+    const needed = Math.max(height + 56, parseFloat(stage.getPropertyValue("--needed")) || 0);
+    stage.setProperty("--needed", `${needed}px`);
     this.resize(isNew ? this.firstScale() : this.scale);
     if (isNew && boxes.length) this.reveal(boxes[0]);
     else this.scroller.scrollTo(scrollLeft, scrollTop);

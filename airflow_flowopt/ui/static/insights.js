@@ -30,7 +30,7 @@ function precedenceCard(edges, selectLabel) {
   const title = "What must come first";
   if (!edges.length) return { element: card(title, quiet("No step must wait for another.")) };
   const view = new GraphView(title, (box) => selectLabel(box.label, false), NAME_BOX);
-  view.subtitle.textContent = "Steps with no path between them may change places.";
+  view.entitle(title, "Steps with no path between them may change places.");
   view.element.classList.add("precedence");
   const boxes = [...new Set(edges.flat())].map((id) => ({ id, label: id, step: id }));
   const arrows = edges.map(([source, target]) => ({ source, target, carries_rows: true }));

@@ -68,7 +68,7 @@ class PlanPage {
       const isIntroduced = box.engine === "transfer" && !this.supposed;
       const found = marks.get(box.label) ?? (remaining.has(box.label) ? null : "removed");
       const mark = isIntroduced ? "introduced" : found;
-      return { line: lineOf(box), mark, tone: mark && !MARKS.includes(mark) ? "moved" : mark, rows: box.rows_out };
+      return { line: lineOf(box), mark, tone: mark && !MARKS.includes(mark) ? "narrowed" : mark, rows: box.rows_out };
     };
     fill(
       this.notices,
@@ -80,8 +80,7 @@ class PlanPage {
     fill(this.legend, legend(sides.flatMap((side) => side.boxes)));
     this.graphs.forEach((graph, index) => {
       const { tasks, estimate } = sides[index];
-      graph.heading.textContent = this.titles()[index];
-      graph.subtitle.textContent = `${counted(tasks.length, "task")}, est. ${priced(estimate)}`;
+      graph.entitle(this.titles()[index], `${counted(tasks.length, "task")}, est. ${priced(estimate)}`);
       graph.draw(sides[index], look, mostRows);
     });
     this.select(this.selected);
@@ -142,6 +141,15 @@ class PlanPage {
     this.draw();
   }
 
+  // Some are made only while other shapes, and checkpoints, are weighed.
+  addDecisions(decisions) {
+    const key = ({ rule, change, step, reason }) => JSON.stringify([rule, change, step, reason]);
+    const known = new Set(this.plan.decisions.map(key));
+    const more = this.plan.unmet ? [] : decisions.filter((each) => !known.has(key(each)));
+    this.plan.decisions.push(...more);
+    if (more.length && !this.panel.contains(document.activeElement)) this.draw();
+  }
+
   async addInsights() {
     const selectLabel = (label, scrolls = true) => {
       const boxes = this.sides().flatMap((side) => side.boxes);
@@ -151,6 +159,7 @@ class PlanPage {
     const query = { flow: this.plan.name };
     const history = !EMBEDDED && (await ask("history", query).then(historyCard, failure("Run times")));
     const cards = await ask("insights", query).then((found) => {
+      this.addDecisions(found.decisions);
       this.precedence = precedenceCard(found.precedence, selectLabel);
       const others = alternativesCard(found.alternatives, selectLabel);
       return [others, frontCard(found.pareto), proposalCard(found)];

@@ -3,7 +3,7 @@
 const POLL_MS = { running: 2000, ended: 15000 };
 const BROKEN = ["failed", "retrying"];
 const STATE_NOTES = {
-  restored: "An earlier try did it, and this one took up the result.",
+  restored: "An earlier try, task or run did its work, so this try did not.",
   discarded: "Its output was ready, but was not published, because the task failed.",
   unknown: "Its task failed without a record of its steps. See the log.",
 };
@@ -51,7 +51,7 @@ class RunPage {
     const rowsOf = (box) => box.run.rows_out ?? box.rows_out;
     const look = (box) => ({
       line: progressOf(box),
-      mark: box.run.marks[0] && box.run.state === "success" ? box.run.marks[0] : markOf(box.run.state),
+      mark: markOf(box.run),
       tone: box.run.state,
       rows: rowsOf(box),
     });
@@ -189,6 +189,7 @@ class RunPage {
       );
     return [
       html("p", null, statePills(run), " ", run.error, STATE_NOTES[run.state]),
+      Object.values(run.marks).map((detail) => detail && html("p", null, `${box.label}: ${detail}.`)),
       BROKEN.includes(run.state) && quiet("The message may quote rows, so it is in the log alone."),
       table(["", "#Measured", "#Estimated"], rows.filter(Boolean)),
       run.query && quiet("Its time is that of a whole query, which it shares with other steps."),
@@ -200,8 +201,13 @@ class RunPage {
 }
 
 const wordFor = (state) => (state === "success" ? "done" : state);
-const markOf = (state) => (["success", "waiting"].includes(state) ? null : state);
+const wordsOf = (marks) => Object.keys(marks).filter((word) => word !== "refused");
 const timeOf = (run) => duration(run.seconds) + (run.query ? " shared" : "");
+
+function markOf({ state, marks }) {
+  if (!["success", "waiting", "restored"].includes(state)) return state;
+  return wordsOf(marks)[0] ?? (state === "restored" ? state : null);
+}
 
 function isFarOff({ run, rows_out: expected }) {
   const [less, more] = [run.rows_out, expected].sort((a, b) => a - b);
@@ -212,7 +218,7 @@ function statePills({ state, marks, failed_tries: tries }) {
   const earlier = tries.length > (BROKEN.includes(state) ? 1 : 0);
   return [
     pill(wordFor(state), state),
-    marks.filter((mark) => mark !== state).map((mark) => [" ", pill(mark, "introduced")]),
+    wordsOf(marks).filter((mark) => mark !== state).map((mark) => [" ", pill(mark, "introduced")]),
     earlier && [" ", pill(`failed in try ${tries.join(", ")}`, "retrying")],
   ];
 }
