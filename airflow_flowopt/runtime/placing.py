@@ -39,6 +39,8 @@ class Placing:
     """Both by label, for the steps that could also run in another way."""
     excluded_engines: tuple[str, ...] = ()
     excluded_options: tuple[str, ...] = ()
+    flat_dollars: float = 0.0
+    """What it costs besides its paid calls."""
 
 
 def recall(place: Workplace, stage: str) -> None:
@@ -104,7 +106,23 @@ def exclude_failed(place: Workplace, label: str) -> str | None:
     return None
 
 
-def _placing(planned: Plan, nodes: Iterable[Node], terms: Terms) -> Placing:
+def flat_dollars(place: Workplace, planned: Plan) -> float:
+    """What the whole run costs besides its paid calls."""
+    spent = place.catalog.terms.spent
+    others = (r for r in _records(place).values() if r.spent.keys() <= spent.keys())
+    ahead = (node for node in planned.graph if node.step not in spent)
+    return sum(record.flat_dollars for record in others) + _flat(planned, ahead)
+
+
+def _flat(planned: Plan, nodes: Iterable[Node]) -> float:
+    return sum(
+        planned.placement.charges[node.name].dollars
+        - planned.estimate.nodes[node.name].calls * (node.function.price if node.function else 0.0)
+        for node in nodes
+    )
+
+
+def _placing(planned: Plan, nodes: list[Node], terms: Terms) -> Placing:
     spent: dict[str, Charge] = {}
     sites, options, engines, keys = {}, {}, {}, {}
     for node in nodes:
@@ -115,8 +133,10 @@ def _placing(planned: Plan, nodes: Iterable[Node], terms: Terms) -> Placing:
             engines[node.label] = site.engine
         if option := option_of(node):
             options[node.name], keys[node.label] = option, key_of(node.operation) or ""
-    excluded = (tuple(sorted(set(x))) for x in (terms.excluded_engines, terms.excluded_options))
-    return Placing(spent, sites, options, engines, keys, *excluded)
+    excluded = [tuple(sorted(set(x))) for x in (terms.excluded_engines, terms.excluded_options)]
+    return Placing(
+        spent, sites, options, engines, keys, excluded[0], excluded[1], _flat(planned, nodes)
+    )
 
 
 def _attributed(seen: list[Observation], planned: Plan, nodes: list[Node]) -> list[Observation]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.policy import Timing
 from airflow_flowopt.optimizer.shaping.layout import Choice, Layout
 
 FORMAT = 1
@@ -62,7 +63,7 @@ def write(path: Path, locks: Mapping[str, Lock]) -> None:
         name: {
             "python": lock.python,
             "tasks": lock.tasks,
-            **asdict(lock.layout),
+            **{k: v for k, v in asdict(lock.layout).items() if v or k in ("orders", "branches")},
             "steps": lock.steps,
             "task_overhead": lock.task_overhead,
             "measurements": lock.measurements,
@@ -97,7 +98,7 @@ def _parsed(text: bytes) -> Mapping[str, Lock]:
         name: Lock(
             str(flow["python"]),
             {task_id: _names(steps) for task_id, steps in flow["tasks"].items()},
-            Layout(_choices(flow["orders"]), _choices(flow["branches"])),
+            Layout(_choices(flow["orders"]), _choices(flow["branches"]), timings=_timings(flow)),
             {step: dict(outline) for step, outline in flow["steps"].items()},
             {
                 step: {kind: _figure(value) for kind, value in figures.items()}
@@ -111,6 +112,16 @@ def _parsed(text: bytes) -> Mapping[str, Lock]:
 
 def _choices(items: Any) -> tuple[Choice, ...]:
     return tuple(Choice(_names(item["steps"]), str(item["reason"])) for item in items)
+
+
+def _timings(flow: Any) -> tuple[Timing, ...]:
+    found = tuple(
+        Timing(str(t["step"]), str(t["option"]), _figure(t["seconds"]), _figure(t["reliability"]))
+        for t in flow.get("timings", ())
+    )
+    if not all(0 < each.reliability <= 1 for each in found):
+        raise ValueError("a reliability is no chance")
+    return found
 
 
 def _names(items: Any) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """Learned models as a lock keeps them: by name, rounded, and left alone under noise."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from airflow_flowopt.authoring.locks.file import Figures
-from airflow_flowopt.costs.statistics import Beliefs, Conditional, StepModel
+from airflow_flowopt.costs.statistics import Beliefs, Conditional, StepModel, Variant
 from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.operations import Task
+from airflow_flowopt.model.policy import Timing
 from airflow_flowopt.optimizer.lowering import Catalog, lower
 
 _NOISE_FACTOR, _NOISE_SECONDS = 2, 0.5
@@ -26,6 +28,18 @@ def brought_up_to_date(
                 figures if name not in found or _differ(found[name], figures) else found[name]
             )
     return dict(sorted(found.items()))
+
+
+def timings(last: Iterable[Timing], flow: FlowSpec, models: Beliefs) -> tuple[Timing, ...]:
+    """Of the equivalent operators that have run, now or before the last lock."""
+    found = {(each.step, each.option): each for each in last}
+    for step in (step for step in flow.steps if isinstance(step.operation, Task)):
+        for variant in models.get(flow.definitions[step.name], StepModel()).variants:
+            option = variant.name.partition(":")[2]
+            old = found.get((step.name, option))
+            seconds = steadied(old.seconds if old else None, variant.startup) or 0.0
+            found[step.name, option] = Timing(step.name, option, seconds, variant.reliability)
+    return tuple(found[key] for key in sorted(found))
 
 
 def step_of(name: str) -> str:
@@ -68,6 +82,9 @@ def _figures(model: StepModel) -> Figures:
         "rows": model.rows,
         "selectivity": usual.selectivity if usual else None,
     }
+    for variant in model.variants:
+        figures[f"{variant.name} startup"] = variant.startup
+        figures[f"{variant.name} cost"] = variant.cost
     return {kind: _rounded(value) for kind, value in figures.items() if value is not None}
 
 
@@ -79,6 +96,11 @@ def _model(figures: Figures) -> StepModel:
         figures.get("calls_per_row"),
         figures.get("rows"),
         () if share is None else (Conditional((), share, 1.0),),
+        variants=tuple(
+            Variant(name, seconds, figures.get(f"{name} cost"))
+            for kind, seconds in figures.items()
+            if (name := kind.removesuffix(" startup")) != kind
+        ),
     )
 
 
@@ -90,11 +112,15 @@ def _times_differ(old: float, new: float) -> bool:
 def _differ(old: Figures, new: Figures) -> bool:
     if _times_differ(_seconds(old), _seconds(new)):
         return True
-    counts = new.keys() - {"startup", "cost"}
+    variants = [kind.removesuffix("startup") for kind in new if kind.endswith(" startup")]
+    for each in variants:
+        if f"{each}startup" not in old or _times_differ(_seconds(old, each), _seconds(new, each)):
+            return True
+    counts = [kind for kind in new if not kind.endswith(("startup", "cost"))]
     return any(kind not in old or _are_far_apart(old[kind], new[kind]) for kind in counts)
 
 
-def _seconds(figures: Figures) -> float:
+def _seconds(figures: Figures, variant: str = "") -> float:
     rows_in = figures.get("rows", 1) / (figures.get("selectivity") or 1)
     calls = rows_in * figures.get("calls_per_row", 1)
-    return figures.get("startup", 0) + figures.get("cost", 0) * calls
+    return figures.get(f"{variant}startup", 0) + figures.get(f"{variant}cost", 0) * calls

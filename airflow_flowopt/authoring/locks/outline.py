@@ -15,8 +15,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 Outline = Mapping[str, Mapping[str, Any]]
 
 _EDGES = ("inputs", "after", "follows")
-# These depend on where a step stands in its file.
-_PLACES = ("origin", "key")
+# These depend on where a step stands in its file, or on the site that parses it.
+_PLACES = ("origin", "key", "manner")
 _PATHS = ("path", "reads", "writes")
 
 

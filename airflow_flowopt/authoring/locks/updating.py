@@ -40,6 +40,9 @@ def updated(flow: Flow, last: Lock | None, learned: Knowledge) -> tuple[Lock, Pr
     is_settled = is_fresh and not learned.models
     if better := None if is_settled else better_shape(written, shape, known, []):
         layout, shape = better.layout, better.shape
+    timed = last.layout.timings if last else ()
+    unedited = (each for each in timed if last and is_unedited(each.step, last, steps))
+    layout = replace(layout, timings=measurements.timings(unedited, written, learned.models))
     lock = Lock(
         last.python if last and is_fresh else PYTHON,
         {segment.task_id: segment.steps for segment in shape.segments},
