@@ -2,6 +2,9 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,10 +16,12 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.rewriting.annotations import annotation_of
+from airflow_flowopt.rewriting.policy import TAG
 
 Dag = TypeVar("Dag")
 _MARK = "flowopt_has_seen"
 _MOST_TASKS_SHOWN = 1000
+_is_held_back = ContextVar("flowopt_as_written", default=False)
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +46,20 @@ def optimize(dag: Dag) -> Dag:
     return dag
 
 
+@contextmanager
+def as_written() -> Iterator[None]:
+    """DAGs that are loaded meanwhile are not rewritten."""
+    token = _is_held_back.set(True)
+    try:
+        yield
+    finally:
+        _is_held_back.reset(token)
+
+
+def is_opted_in(dag: Any) -> bool:
+    return TAG in dag.tags or any(hasattr(task, _MARK) for task in dag.tasks)
+
+
 def capacity_of(dag: Any) -> Capacity:
     limits = [dag.max_active_tasks, conf.getint("core", "parallelism", fallback=0)]
     slots = conf.getint("flowopt", "slots", fallback=0) or min(filter(None, limits), default=1)
@@ -53,7 +72,7 @@ def capacity_of(dag: Any) -> Capacity:
 def _rewrite(dag: Any) -> None:
     from airflow_flowopt.operators import settings
 
-    if not settings.optimizes():
+    if _is_held_back.get() or not settings.optimizes():
         return
     from airflow_flowopt.optimizer.shaping import shape_of
     from airflow_flowopt.rewriting.locking import locked

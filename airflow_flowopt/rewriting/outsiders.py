@@ -1,0 +1,77 @@
+"""Finds the task ids that other DAGs name, by reading their files without running them."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+_DAG_KEYWORDS = ("external_dag_id", "dag_id")
+_TASK_KEYWORDS = ("external_task_id", "external_task_ids", "task_ids")
+_QUOTED = re.compile(r"""['"]([\w.-]+)['"]""")
+
+
+def named_elsewhere(dag_id: str, task_ids: Collection[str], folder: Path) -> dict[str, str]:
+    """For each such id, a file and line that names it."""
+    found: dict[str, str] = {}
+    for path in sorted(_python_files(folder)):
+        try:
+            text = path.read_text("utf-8")
+            is_related = dag_id in text or "external_task_id" in text
+            tree = ast.parse(text) if is_related else ast.Module([], [])
+        except (OSError, SyntaxError, ValueError):
+            continue
+        for name, line in _references(tree, dag_id):
+            if name in task_ids:
+                found.setdefault(name, f"{path.relative_to(folder)}:{line}")
+    return found
+
+
+def _python_files(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.startswith(".") or path.name == "site-packages":
+            continue
+        if path.suffix == ".py":
+            yield path
+        elif path.is_dir() and not path.is_symlink():
+            try:
+                yield from _python_files(path)
+            except OSError:
+                continue
+
+
+def _references(tree: ast.Module, dag_id: str) -> Iterator[tuple[str, int]]:
+    values: dict[str, list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            targets, value = node.targets, node.value
+        elif isinstance(node, ast.For | ast.comprehension):
+            targets, value = [node.target], node.iter
+        else:
+            continue
+        for name in (n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name)):
+            values.setdefault(name, []).append(value)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            given = {keyword.arg: keyword.value for keyword in node.keywords}
+            dags = [given[name] for name in _DAG_KEYWORDS if name in given]
+            named = {text for each in dags for text in _texts(each, values)}
+            # A DAG whose id is computed, or imported, may be this one.
+            if dags and (dag_id in named or ("external_dag_id" in given and not named)):
+                tasks = [given[name] for name in _TASK_KEYWORDS if name in given]
+                tasks += node.args[:1] if getattr(node.func, "attr", "") == "xcom_pull" else []
+                yield from ((text, node.lineno) for each in tasks for text in _texts(each, values))
+        elif isinstance(node, ast.Constant) and "xcom_pull" in str(node.value):
+            quoted = _QUOTED.findall(str(node.value))
+            yield from ((name, node.lineno) for name in quoted if dag_id in quoted)
+
+
+def _texts(node: ast.AST, values: Mapping[str, list[ast.AST]]) -> Iterator[str]:
+    """The strings in an expression, and in those that its variables are given."""
+    stack, seen = [node], set()
+    while stack:
+        for part in ast.walk(stack.pop()):
+            if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                yield part.value
+            elif isinstance(part, ast.Name) and part.id not in seen:
+                seen.add(part.id)
+                stack += values.get(part.id, ())
