@@ -20,8 +20,10 @@ class Keeping:
     """For the run: its task ends with it."""
     reuse: bool = False
     """For later runs, of any flow."""
-    shared: bool = False
-    """Another flow has the same step, and may be computing it at this moment."""
+    shared: str = ""
+    """The other flows that have the same step, and may be computing it at this moment."""
+    unshared: str = ""
+    """Why a step that other flows have too is not shared with them."""
     replicate: bool = False
 
     @property

@@ -41,9 +41,6 @@ _CANNOT_KEEP = (
 )
 
 
-keys_of = call_keys
-
-
 def schema_of(node: Node, types: Sequence[str]) -> Schema:
     assert node.function
     keys = ("VARCHAR" if has_loose_equality(kind) else kind for kind in types)

@@ -1,0 +1,95 @@
+"""The operator after which a failure, or a clear, does not reach back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import Step
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.flow_in_dag import run_folder
+from airflow_flowopt.operators.transfers import whole_path
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_flowopt.runtime.host import Host
+
+
+class RecoveryPointOperator(BaseOperator):
+    """Keeps a copy of some files in `[flowopt] store`, as they are now, for the rest of the run.
+
+    It returns the path of the copy. Later tasks that read from there can be retried or cleared on
+    any worker, whatever has become of the originals.
+
+    :param source: a file, folder or pattern, by its URL or absolute path.
+    :param source_conn_id: the source's connection.
+    """
+
+    template_fields: Sequence[str] = ("source", "source_conn_id")
+    ui_color = "#f7ecd0"
+
+    def __init__(
+        self, *, source: Any = None, source_conn_id: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source, self.source_conn_id = source, source_conn_id
+        self._check_arguments()
+
+    def execute(self, context: Context) -> Any:
+        """Gives the path of a file's copy, or else that of a folder with the copies."""
+        from airflow_flowopt.operators.rendered_host import RenderedHost
+
+        rendered = [str(self.source), str(self.source_conn_id)]
+        host = RenderedHost(self.dag, context, partial(self.log.info, "%s"), rendered)
+        try:
+            return self._keep(context, host)
+        except FlowError as error:
+            self.log.error("%s", error)
+            raise AirflowException(str(error)) from None
+
+    def _keep(self, context: Any, host: Host) -> str:
+        from uuid import uuid4
+
+        from airflow_flowopt.runtime.cleaning.presence import at_work
+        from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+        from airflow_flowopt.runtime.files import find, stamp
+        from airflow_flowopt.runtime.kept import Receipt
+        from airflow_flowopt.runtime.locations import is_web
+        from airflow_flowopt.runtime.transfers.by_itself import copy_files
+
+        read = op.Read(whole_path(self.source, self.source_conn_id), conn_id=self.source_conn_id)
+        origin, task = (
+            host.location(read.path, read.conn_id),
+            run_folder(self.task_id, context, host),
+        )
+        # A folder for each try, so that the copy holds no file that the source has since lost.
+        folder = task / uuid4().hex
+        target = f"{settings.store_url().rstrip('/')}/{folder.path}/files/"
+        with scratch_folder() as scratch, at_work(task, scratch):
+            folder.write("receipt.json", Receipt(str(context["dag_run"].run_after)), scratch)
+            try:
+                files = find(origin)
+                before = None if is_web(origin) else stamp(files)
+                copies = copy_files(
+                    Step("source", read), Step("copy", op.Write(target)), host, set()
+                )
+                if before and before != stamp(find(origin)):
+                    raise FlowError("The source changed while it was being copied.")
+            except BaseException:
+                folder.remove()
+                raise
+        for name in set(task.names()) - {os.path.basename(folder.path)}:
+            task.remove(name)
+        return target + os.path.basename(copies[0]) if files == [origin] else target.rstrip("/")
+
+    def _check_arguments(self) -> None:
+        if self.source is None:
+            raise FlowError("RecoveryPointOperator needs source=: the files to keep.")
