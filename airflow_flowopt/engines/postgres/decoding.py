@@ -48,6 +48,11 @@ def sent(value: str, local: str) -> str:
     )
 
 
+def is_final(local: str) -> bool:
+    """Whether the stored form of a type is also the one that other readers of Parquet expect."""
+    return local == "BLOB" or (local != "UUID" and _parsed(local) is not None)
+
+
 class Decoder:
     def __init__(self, schema: Schema, connection: duckdb.DuckDBPyConnection) -> None:
         self._columns = {f"c{position}": column for position, column in enumerate(schema)}

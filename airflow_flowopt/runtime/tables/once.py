@@ -46,13 +46,15 @@ class Once:
         session: Session,
     ) -> None:
         """`key` stands for its rows, and `folder` is the task's own until the task is cleared."""
-        self._server, self._write, self._run, self._folder = server, write, run, folder
+        self._server, self._write, self._run = server, write, run
         self._scratch, self._is_append = session.scratch, write.mode == "append"
-        # Other rows may replace a try's, but must not be added to them.
-        self._id = digest(run.path, step, write.conn_id, write.name, "" if self._is_append else key)
-        self._name, self._lasting = f"commit-{self._id}.json", Store(run.root) / APPENDS
         # A command that repeats a finished run has the same folders, but another time.
         self._attempt = digest(folder.path, session.rows("SELECT epoch_us(now())"))
+        # Other rows, or a cleared task, may replace what a try wrote, but must not add to it.
+        within = () if self._is_append else (self._attempt, key)
+        self._id = digest(run.path, step, write.conn_id, write.name, within)
+        self._store = Store(run.root) / APPENDS if self._is_append else run
+        self._name = f"commit-{self._id}.json"
 
     def earlier(self) -> int | None:
         """The rows that an earlier try wrote, if one did."""
@@ -64,7 +66,7 @@ class Once:
             if entry:
                 forget = f"run: DELETE FROM {commits.ledger_of(table)} WHERE id = '{self._id}'"
                 return self._rows_of(entry, forget)
-        store = self._lasting if self._is_append else self._folder
+        store = self._store
         if (commit := store.read(self._name, Commit)) is None:
             return None
         forget = f"delete {shown(str(store.root / store.relative(self._name)))}"
@@ -89,7 +91,7 @@ class Once:
                 connection.execute("ROLLBACK")
                 self.earlier()  # It raises if the try that was first came before a clearing.
             return
-        store = self._lasting if self._is_append else self._folder
+        store = self._store
         if self._is_append:
             lock(connection, self._id)
         # A try that Airflow gave up on may have lived to commit while this one was loading.

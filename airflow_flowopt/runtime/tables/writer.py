@@ -48,20 +48,30 @@ class TableWriter:
 
     def write(self, step: Step, rows: Saved) -> int:
         """All at once, for rows that are stored already."""
-        return self.stream(step, rows.sql, rows.path)
+        count = self.earlier(step, rows.path)
+        return self.stream(step, rows.sql, key=rows.path) if count is None else count
 
-    def stream(self, step: Step, query: str, key: str) -> int:
-        """For a query that gives the same rows each time. `key` stands for them."""
-        if (count := self.earlier(step, key)) is not None:
-            return count
+    def stream(
+        self, step: Step, query: str, confirm: Callable[[], None] = lambda: None, key: str = ""
+    ) -> int:
+        """For a query that gives the same rows each time, which `confirm` may deny at the end."""
         rows, target = self._fitted(step, query)
         self._catalog.databases.release()
         write, session = self.rendered(step), self._session
         refuse_stray_rows(rows, target, write, session)
-        return self.publish(step, key, lambda line: write_rows(line, write, rows, target, session))
 
-    def earlier(self, step: Step, key: str) -> int | None:
-        """The rows that an earlier try wrote, if one did. Raises for an append that is cleared."""
+        def statements(connection: Connection) -> Written:
+            written = write_rows(connection, write, rows, target, session)
+            confirm()
+            return written
+
+        return self.publish(step, key, statements)
+
+    def earlier(self, step: Step, key: str = "") -> int | None:
+        """The rows that an earlier try wrote, if one did. Raises for an append that is cleared.
+
+        `key` stands for the rows, where a retry could have others.
+        """
         return self._once(step, key).earlier()
 
     def set_aside(self, step: Step, key: str, query: str) -> Pending:

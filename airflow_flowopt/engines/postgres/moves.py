@@ -1,0 +1,68 @@
+"""The shortest ways for a source's rows: straight into a Parquet file, or into another table."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.engines.duckdb.writing import write
+from airflow_flowopt.engines.postgres.catalog import Source
+from airflow_flowopt.engines.postgres.decoding import is_final
+from airflow_flowopt.engines.postgres.deleting import delete
+from airflow_flowopt.engines.postgres.download import chunks, copy_out, download
+from airflow_flowopt.engines.postgres.server import Connection, Server
+from airflow_flowopt.engines.postgres.targets import Target, target_of
+from airflow_flowopt.engines.postgres.upload import copy_in
+from airflow_flowopt.engines.postgres.writing import Written, claimed_table, takes_copy
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import WriteOptions
+from airflow_flowopt.model.operations import WriteTable
+
+_CODECS = (None, "none", "snappy", "gzip", "zstd")
+
+
+def table_to_file(
+    server: Server, source: Source, path: str, format: str, options: WriteOptions, session: Session
+) -> int:
+    schema, codec = source.schema, options.compression
+    if format == "parquet" and codec in _CODECS and all(is_final(c.type) for c in schema):
+        names = [column.name for column in schema]
+        with server.reading() as line:
+            return copy_out(line, source.sql, schema, session, path, codec or "snappy", names)
+    rows = download(server, source.sql, schema, session)
+    return write(session.connection, rows.sql, schema, path, format, options)
+
+
+def can_pipe(source: Source, write: WriteTable, target: Target) -> bool:
+    """Whether the target takes the bytes as they come, and no row needs looking at."""
+    is_alike = all(
+        (own.type.unlimited, own.type.modifier) == (other.type.unlimited, other.type.modifier)
+        or (own.type.unlimited, -1) == (other.type.unlimited, other.type.modifier)
+        for own, other in zip(source.columns, target.columns, strict=True)
+    )
+    is_plain = target.table is None or takes_copy(target.table)
+    return is_alike and is_plain and not write.key and write.where is None
+
+
+def pipe(
+    server: Server,
+    source: Source,
+    connection: Connection,
+    write: WriteTable,
+    target: Target,
+    session: Session,
+) -> Written:
+    table, created = claimed_table(connection, write, target)
+    if not can_pipe(source, write, target_of(connection, table.sql, source.schema, dict)):
+        raise FlowError(f"The columns of '{write.name}' changed just as it was to be written.")
+    if write.mode == "replace":
+        delete(connection, table, target.columns, None, session)
+    # The binary form is quicker on both sides, but only that of the plain types is sure to match.
+    format = "binary" if all(column.is_native for column in source.columns) else "text"
+    names = [column.name for column in target.columns]
+
+    def received() -> Generator[bytearray, None, None]:
+        with server.reading() as reader:
+            yield from chunks(reader, source.sql, format)
+
+    with closing(received()) as data:
+        return Written(table, copy_in(connection, table.sql, names, format, data), created)
