@@ -4,6 +4,7 @@ import dis
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 from airflow_flowopt.model.flow import FlowSpec
@@ -150,7 +151,7 @@ def _annotation(name: str, **facts: str) -> str:
 
 
 def _is_chain(flow: FlowSpec, segment: Segment) -> bool:
-    pairs = zip(segment.steps, segment.steps[1:], strict=False)
+    pairs = pairwise(segment.steps)
     return not segment.lanes and all(flow.by_name[b].after == (a,) for a, b in pairs)
 
 
@@ -158,9 +159,8 @@ def _returns_a_value(task: Any) -> bool:
     code = getattr(getattr(task, "python_callable", None), "__code__", None)
     if code is None or "bash_command" in task.template_fields or "sql" in task.template_fields:
         return False
-    steps = list(dis.get_instructions(code))
     return any(
         (step.opname == "RETURN_CONST" and step.argval is not None)
         or (step.opname == "RETURN_VALUE" and (last.opname, last.argval) != ("LOAD_CONST", None))
-        for last, step in zip(steps, steps[1:], strict=False)
+        for last, step in pairwise(dis.get_instructions(code))
     )
