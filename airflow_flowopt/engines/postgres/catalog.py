@@ -59,8 +59,8 @@ class Relation:
 
 @dataclass(frozen=True)
 class Source:
-    sql: str
-    """A SELECT of all its columns."""
+    relation: str
+    """What follows FROM, ahead of an alias."""
     columns: tuple[PgColumn, ...]
     rows: float
     """The planner's estimate."""
@@ -69,11 +69,16 @@ class Source:
     distinct: Mapping[str, float] = field(default_factory=dict)
 
     @property
+    def sql(self) -> str:
+        """A SELECT of all its columns, which takes the right to read them all."""
+        return self.select([column.name for column in self.columns])
+
+    @property
     def schema(self) -> Schema:
         return tuple(Column(column.name, column.local) for column in self.columns)
 
     def select(self, names: Sequence[str]) -> str:
-        return f"SELECT {', '.join(map(identifier, names))} FROM ({self.sql}) AS source"
+        return f"SELECT {', '.join(map(identifier, names))} FROM {self.relation} AS source"
 
 
 def find(connection: Connection, name: str) -> Relation | None:
@@ -108,11 +113,12 @@ def table_source(server: Server, name: str) -> Source:
         rows = _estimate(connection, f"SELECT FROM {table.sql}")
         counts = connection.execute(_DISTINCT, [table.schema, table.name]).fetchall()
     distinct = {column: count if count > 0 else -count * rows for column, count in counts}
-    return _checked(Source(f"SELECT * FROM {table.sql}", columns, rows, distinct=distinct))
+    return _checked(Source(table.sql, columns, rows, distinct=distinct))
 
 
 def query_source(server: Server, query: str) -> Source:
-    sql = f"SELECT * FROM (\n{query}\n) AS query"
+    relation = f"(\n{query}\n)"
+    sql = f"SELECT * FROM {relation} AS query"
     with server.reading() as connection:
         # By itself first: what is one whole statement cannot close the bracket around it.
         describe(connection, query)
@@ -120,7 +126,7 @@ def query_source(server: Server, query: str) -> Source:
             columns = describe(connection, sql)
         except (errors.SyntaxError, errors.FeatureNotSupported):
             raise FlowError("read_query() takes one SELECT, which changes nothing.") from None
-        return _checked(Source(sql, columns, _estimate(connection, sql), is_query=True))
+        return _checked(Source(relation, columns, _estimate(connection, sql), is_query=True))
 
 
 def sample_of(connection: Connection, name: str, rows: int) -> tuple[str, float] | None:
@@ -147,7 +153,7 @@ def with_fitting_types(
     numbers = [c for c in columns if c.type.element is None and is_used(c.name)]
     if numbers:
         extents = ", ".join(map(_extent, numbers))
-        (row,) = connection.execute(f"SELECT {extents} FROM ({source.sql}) AS source")
+        (row,) = connection.execute(f"SELECT {extents} FROM {source.relation} AS source")
         for column, scale, whole in zip(numbers, row[::2], row[1::2], strict=True):
             if (scale or 0) + (whole or 0) <= MAX_DECIMAL_DIGITS:
                 local = f"DECIMAL({MAX_DECIMAL_DIGITS},{scale or 0})"

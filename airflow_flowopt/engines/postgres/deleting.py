@@ -63,7 +63,7 @@ def tested(
     """The columns that a condition may read."""
     found = facts(condition)
     read = tuple(c for c in columns if found.reads_all or c.name.lower() in found.mentions)
-    return with_fitting_types(connection, Source(f"SELECT * FROM {table.sql}", read, 0), bool)
+    return with_fitting_types(connection, Source(table.sql, read, 0), bool)
 
 
 def _delete_one_by_one(

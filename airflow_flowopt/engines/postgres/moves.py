@@ -1,6 +1,6 @@
 """The shortest ways for a source's rows: straight into a Parquet file, or into another table."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from airflow_flowopt.engines.duckdb.session import Session
@@ -8,7 +8,7 @@ from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.engines.postgres.catalog import Source
 from airflow_flowopt.engines.postgres.decoding import is_final
 from airflow_flowopt.engines.postgres.deleting import delete
-from airflow_flowopt.engines.postgres.download import chunks, copy_out, download
+from airflow_flowopt.engines.postgres.download import copy_out, download
 from airflow_flowopt.engines.postgres.server import Connection, Server
 from airflow_flowopt.engines.postgres.targets import Target, target_of
 from airflow_flowopt.engines.postgres.upload import copy_in
@@ -44,13 +44,14 @@ def can_pipe(source: Source, write: WriteTable, target: Target) -> bool:
 
 
 def pipe(
-    server: Server,
     source: Source,
+    received: Callable[[str], Generator[bytearray, None, None]],
     connection: Connection,
     write: WriteTable,
     target: Target,
     session: Session,
 ) -> Written:
+    """`received` gives the source's rows in a format of COPY."""
     table, created = claimed_table(connection, write, target)
     if not can_pipe(source, write, target_of(connection, table.sql, source.schema, dict)):
         raise FlowError(f"The columns of '{write.name}' changed just as it was to be written.")
@@ -59,10 +60,5 @@ def pipe(
     # The binary form is quicker on both sides, but only that of the plain types is sure to match.
     format = "binary" if all(column.is_native for column in source.columns) else "text"
     names = [column.name for column in target.columns]
-
-    def received() -> Generator[bytearray, None, None]:
-        with server.reading() as reader:
-            yield from chunks(reader, source.sql, format)
-
-    with closing(received()) as data:
+    with closing(received(format)) as data:
         return Written(table, copy_in(connection, table.sql, names, format, data), created)

@@ -30,6 +30,7 @@ class Databases:
         self.flow, self._host, self._text, self._value = flow, host, text, value
         self._servers: dict[str, Server] = {}
         self._current: set[str] = set()
+        self._pinned: set[str] = set()
         self.snapshot: Callable[[str], str | None] = lambda conn_id: None
         """Gives one that the reads of a connection are to see, in place of the latest rows."""
 
@@ -42,7 +43,7 @@ class Databases:
         return self._servers[conn_id]
 
     def source(self, step: Step) -> Source:
-        if step.name not in self._current:
+        if step.name not in self._current | self._pinned:
             try:
                 self.sources[step.name] = self._described(step)
             except FlowError as error:
@@ -51,6 +52,11 @@ class Databases:
                 raise
             self._current.add(step.name)
         return self.sources[step.name]
+
+    def pin(self, step: str, source: Source) -> None:
+        """As an earlier task described it, so that this one need not reach its database."""
+        self.sources[step] = source
+        self._pinned.add(step)
 
     def table(self, step: Step) -> Table:
         source = self.source(step)
@@ -75,7 +81,7 @@ class Databases:
         therefore stands until the task is cleared, and never for another run.
         """
         source = self.sources[step]
-        return source.sql, [(column.name, column.type.sql) for column in source.columns]
+        return source.relation, [(column.name, column.type.sql) for column in source.columns]
 
     def release(self) -> None:
         """Later reads see what has been written since."""

@@ -1,7 +1,8 @@
 """One source into one target, with no plan in between. Each is a table or a file."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import duckdb
@@ -9,10 +10,12 @@ import duckdb
 from airflow_flowopt.engines.duckdb.session import Session, cause_of
 from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.engines.postgres import moves
-from airflow_flowopt.engines.postgres.download import download
+from airflow_flowopt.engines.postgres.catalog import Source
+from airflow_flowopt.engines.postgres.download import chunks, download
+from airflow_flowopt.engines.postgres.server import Server
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.files import write_format
+from airflow_flowopt.model.files import WriteOptions, write_format
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.catalog import DataCatalog
@@ -24,6 +27,7 @@ from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt, open_session, scratch_folder
 from airflow_flowopt.runtime.store import folder_name
 from airflow_flowopt.runtime.tables.writer import TableWriter
+from airflow_flowopt.runtime.transfers.blame import blamed_on
 
 
 def move(
@@ -33,67 +37,87 @@ def move(
     attempt: Attempt,
     task_id: str,
 ) -> int:
-    """Counts the rows. They appear whole or not at all, and once however often it is tried."""
+    """Counts the rows. They appear whole or not at all, and once however often it is tried.
+
+    Errors name the step `source` or the step `target`.
+    """
     reading, writing = Step("source", source), Step("target", target, ("source",))
     program = Program(Shape(FlowSpec(task_id, (reading, writing)), ()), {}, os.sep)
     task = attempt.run / folder_name(task_id)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
-        session = stack.enter_context(
-            open_session(program, scratch, attempt.now, attempt.limits, host)
-        )
-        catalog = DataCatalog(program, session, host)
+        db = stack.enter_context(open_session(program, scratch, attempt.now, attempt.limits, host))
+        catalog = DataCatalog(program, db, host)
         catalog.here = [reading.name]
         stack.callback(catalog.databases.release)
-        try:
-            if isinstance(target, op.WriteTable):
-                folder = task / attempt.task_clearing
-                writer = TableWriter(catalog, session, host, attempt.run, folder)
-                return _to_table(reading, writing, catalog, writer, session)
-            staged = StagedFile(catalog.location(target), scratch)
-            stack.callback(staged.discard)
-            stack.enter_context(at_work(task, scratch))(staged.path)
-            rows = _to_file(reading, target, staged.path, catalog, session)
-            staged.publish()
-            return rows
-        except duckdb.Error as error:
-            raise FlowError(host.redact(cause_of(error))) from None
+        rows = _Source(reading, catalog, db, host)
+        stack.enter_context(_blamed_on(writing, host))
+        if isinstance(target, op.WriteTable):
+            writer = TableWriter(catalog, db, host, attempt.run, task / attempt.task_clearing)
+            earlier = writer.earlier(writing)
+            return rows.to_table(writing, writer) if earlier is None else earlier
+        staged = StagedFile(catalog.location(target), scratch)
+        stack.callback(staged.discard)
+        stack.enter_context(at_work(task, scratch))(staged.path)
+        format = write_format(catalog.text(target.path), target.options)
+        count = rows.to_file(staged.path, format, target.options)
+        staged.publish()
+        return count
 
 
-def _to_file(
-    reading: Step, target: op.Write, path: str, catalog: DataCatalog, session: Session
-) -> int:
-    format = write_format(catalog.text(target.path), target.options)
-    catalog.source(reading)
-    if isinstance(read := reading.operation, op.ReadTable):
-        server, source = catalog.databases.server(read.conn_id), catalog.databases.source(reading)
-        return moves.table_to_file(server, source, path, format, target.options, session)
-    scan = catalog.sources[reading.name].scan
-    rows = write(session.connection, scan.sql, scan.schema, path, format, target.options)
-    _refuse_change(catalog, reading)
-    return rows
+class _Source:
+    def __init__(self, step: Step, catalog: DataCatalog, session: Session, host: Host) -> None:
+        self._step, self._catalog, self._session = step, catalog, session
+        self._blamed = partial(_blamed_on, step, host)
 
-
-def _to_table(
-    reading: Step, writing: Step, catalog: DataCatalog, writer: TableWriter, session: Session
-) -> int:
-    if (rows := writer.earlier(writing)) is not None:
+    def to_file(self, path: str, format: str, options: WriteOptions) -> int:
+        if table := self._opened():
+            with self._blamed():
+                return moves.table_to_file(*table, path, format, options, self._session)
+        scan = self._catalog.sources[self._step.name].scan
+        rows = write(self._session.connection, scan.sql, scan.schema, path, format, options)
+        self._refuse_change()
         return rows
-    catalog.source(reading)
-    if not isinstance(read := reading.operation, op.ReadTable):
-        query = catalog.sources[reading.name].scan.sql
-        return writer.stream(writing, query, partial(_refuse_change, catalog, reading))
-    server, source = catalog.databases.server(read.conn_id), catalog.databases.source(reading)
-    write, target = writer.rendered(writing), writer.target(writing, source.schema)
-    if not moves.can_pipe(source, write, target):
-        return writer.stream(writing, download(server, source.sql, source.schema, session).sql)
-    return writer.publish(
-        writing, "", lambda line: moves.pipe(server, source, line, write, target, session)
-    )
+
+    def to_table(self, step: Step, writer: TableWriter) -> int:
+        if (table := self._opened()) is None:
+            query = self._catalog.sources[self._step.name].scan.sql
+            return writer.stream(step, query, confirm=self._refuse_change)
+        (server, source), session = table, self._session
+        write, target = writer.rendered(step), writer.target(step, source.schema)
+        if not moves.can_pipe(source, write, target):
+            with self._blamed():
+                saved = download(server, source.sql, source.schema, session)
+            return writer.stream(step, saved.sql)
+
+        def received(format: str) -> Generator[bytearray, None, None]:
+            with self._blamed(), server.reading() as connection:
+                yield from chunks(connection, source.sql, format)
+
+        return writer.publish(
+            step, "", lambda line: moves.pipe(source, received, line, write, target, session)
+        )
+
+    def _opened(self) -> tuple[Server, Source] | None:
+        """`None` for a file."""
+        databases, read = self._catalog.databases, self._step.operation
+        with self._blamed():
+            self._catalog.source(self._step)
+        if not isinstance(read, op.ReadTable):
+            return None
+        return databases.server(read.conn_id), databases.source(self._step)
+
+    def _refuse_change(self) -> None:
+        """A local file is read in place, perhaps more than once."""
+        source = self._catalog.sources[self._step.name]
+        if is_local(source.files[0]) and stamp(source.files) != source.stamp:
+            raise self._step.error("Its file changed while it was being read.")
 
 
-def _refuse_change(catalog: DataCatalog, reading: Step) -> None:
-    """A local file is read in place, perhaps more than once."""
-    source = catalog.sources[reading.name]
-    if is_local(source.files[0]) and stamp(source.files) != source.stamp:
-        raise FlowError("The source file changed while it was being read.")
+@contextmanager
+def _blamed_on(step: Step, host: Host) -> Iterator[None]:
+    with blamed_on(step, host):
+        try:
+            yield
+        except duckdb.Error as error:
+            raise FlowError(cause_of(error)) from None

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 from airflow_flowopt.engines.duckdb.translation import named
 from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.tables import may_be_one_table
 from airflow_flowopt.runtime.execution.evaluation import Evaluator
 from airflow_flowopt.runtime.execution.relation import Relation
+from airflow_flowopt.runtime.transfers.outbox import Outbox
 from airflow_flowopt.runtime.workplace import Workplace
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class TableOutputs:
             # Rows that come from the target itself are other rows after each time.
             self._keys[node.name] = "" if self._reads_replaced_by(step) else keys[node.name]
             with self._evaluator.blamed_on(node):
-                if self._is_real and self._writer.earlier(step, self._keys[node.name]) is not None:
+                if self._is_done(node):
                     found[node.name] = None
         return found
 
@@ -54,7 +56,8 @@ class TableOutputs:
     def prepare(self, node: Node, cleanup: ExitStack) -> None:
         evaluator, rows = self._evaluator, None
         # A write that is open holds locks, for which one that is published before it would wait.
-        if self._is_real and len(self._in_place) == len(self._publishers):
+        is_next = len(self._in_place) == len(self._publishers)
+        if self._is_real and is_next and not self._outbox_of(node):
             rows = evaluator.remote.written(node, partial(self._begin, node, cleanup))
         if rows is None:
             rows = evaluator.consume(node.inputs[0], partial(self._set_aside, node), by=node).rows
@@ -71,11 +74,38 @@ class TableOutputs:
                 self._publishers[node.name]()
             name = self._place.catalog.text(node.operation.name)
             how = ", in the database" if node.step in self._in_place else ""
-            self._evaluator.report.notes[node.name] = f"wrote {name} ({node.operation.mode}{how})"
+            note = f"wrote {name} ({node.operation.mode}{how})"
+            is_left = self._outbox_of(node) is not None
+            self._evaluator.report.notes[node.name] = (
+                "left for its stage-out task" if is_left else note
+            )
+
+    def _is_done(self, node: Node) -> bool:
+        if outbox := self._outbox_of(node):
+            return outbox.holds_rows(node.step, self._parcel_key(node))
+        if self._place.outbox and node.step in self._place.outbox.writes:
+            self._place.outbox.pass_by(node.step)
+        key = self._keys[node.name]
+        return self._is_real and self._writer.earlier(self._step(node), key) is not None
+
+    def _outbox_of(self, node: Node) -> Outbox | None:
+        """Where its rows are left, if another task publishes them."""
+        outbox, remote = self._place.outbox, self._evaluator.remote.planned
+        if outbox is None or node.step not in outbox.writes:
+            return None
+        stays = node.step == outbox.writes[0] and node.name in remote and node.inputs[0] in remote
+        return None if stays else outbox
+
+    def _parcel_key(self, node: Node) -> str:
+        return digest(self._place.folder.path, self._keys[node.name])
 
     def _set_aside(self, node: Node, query: str) -> Relation:
         place = self._place
         query = place.program.interceptor.written(node, named(query, node.reads[0]), place.session)
+        if outbox := self._outbox_of(node):
+            saved, key = place.session.save(query), self._parcel_key(node)
+            self._publishers[node.name] = partial(outbox.keep_rows, node.step, saved, key)
+            return Relation("", saved.rows, ready=True)
         if not self._is_real:
             self._publishers[node.name] = lambda: None
             return Relation("", place.session.save(query).rows, ready=True)

@@ -48,13 +48,14 @@ class TableWriter:
 
     def write(self, step: Step, rows: Saved) -> int:
         """All at once, for rows that are stored already."""
-        count = self.earlier(step, rows.path)
-        return self.stream(step, rows.sql, key=rows.path) if count is None else count
+        return self.stream(step, rows.sql, rows.path)
 
     def stream(
-        self, step: Step, query: str, confirm: Callable[[], None] = lambda: None, key: str = ""
+        self, step: Step, query: str, key: str = "", confirm: Callable[[], None] = lambda: None
     ) -> int:
         """For a query that gives the same rows each time, which `confirm` may deny at the end."""
+        if (count := self.earlier(step, key)) is not None:
+            return count
         rows, target = self._fitted(step, query)
         self._catalog.databases.release()
         write, session = self.rendered(step), self._session
