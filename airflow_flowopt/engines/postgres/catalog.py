@@ -71,7 +71,7 @@ class Source:
     @property
     def sql(self) -> str:
         """A SELECT of all its columns, which takes the right to read them all."""
-        return self.select([column.name for column in self.columns])
+        return f"SELECT * FROM {self.relation}{' AS query' if self.is_query else ''}"
 
     @property
     def schema(self) -> Schema:
