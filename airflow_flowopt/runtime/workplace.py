@@ -59,8 +59,7 @@ class Workplace:
 
     def tell(self, event: Event) -> None:
         self.events.append(event)
-        if event.kind != "refused":
-            self.trace.mark(event.step, event.kind)
+        self.trace.mark(event.step, event.kind, event.detail)
         self.host.log(f"{event.step}: {event.detail}")
 
     def keep(self, query: str) -> tuple[Saved, Saved]:
