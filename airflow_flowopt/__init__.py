@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from airflow_flowopt.authoring.alternatives import one_of, option
     from airflow_flowopt.authoring.bindings import constant, param, resource
     from airflow_flowopt.authoring.flow import Flow
+    from airflow_flowopt.authoring.together import plan_together
     from airflow_flowopt.authoring.udf import udf
     from airflow_flowopt.model.errors import FlowError
     from airflow_flowopt.rewriting.annotations import annotate
@@ -38,6 +39,7 @@ _HOMES = {
     "optimize": "rewriting.rewrite",
     "option": "authoring.alternatives",
     "param": "authoring.bindings",
+    "plan_together": "authoring.together",
     "resource": "authoring.bindings",
     "udf": "authoring.udf",
 }

@@ -8,11 +8,13 @@ from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Shape
+from airflow_flowopt.model.recovery import RECOVERY_RULES
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES
 from airflow_flowopt.optimizer.placement import PLACEMENT_RULES
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.optimizer.rules import RULES
 from airflow_flowopt.optimizer.shaping.choose_operators import choose_operators
+from airflow_flowopt.optimizer.shaping.keeping import with_recovery
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
 from airflow_flowopt.optimizer.shaping.merge_tasks import BATCH_TASKS, MERGE_TASKS, merge_tasks
@@ -39,6 +41,7 @@ RULE_NAMES = (
     RETUNE,
     SAMPLE,
     FOLLOW_DRIFT,
+    *RECOVERY_RULES,
 )
 
 
@@ -49,7 +52,7 @@ def shape_of(
     layout: Layout | None = None,
 ) -> Shape:
     """With no layout, the author's hints choose one."""
-    shape = _shape_of_steps(flow, optimize, disabled_rules, layout)
+    shape = with_recovery(_shape_of_steps(flow, optimize, disabled_rules, layout), layout)
     shape = merge_tasks(choose_operators(shape, layout.timings if layout else ()))
     # Last, since no other rule expects a task without steps.
     return split_transfers(shape) if shape.applies(split_transfers.__name__) else shape

@@ -21,3 +21,7 @@ class Layout:
     """Steps that share a task with each other, and with no others."""
     timings: tuple[Timing, ...] = ()
     """Of equivalent operators, among which the flow's policy then chooses."""
+    recovery_points: tuple[Choice, ...] = ()
+    """Steps, one in each, that end a task."""
+    replicas: tuple[Choice, ...] = ()
+    """Steps whose task races two copies of its pure work."""

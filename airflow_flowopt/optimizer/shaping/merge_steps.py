@@ -33,7 +33,7 @@ class _Group:
 
 
 def one_task_a_step(flow: FlowSpec) -> tuple[Segment, ...]:
-    return _segments(flow, list(_units(flow).values()))
+    return segments_of(flow, list(_units(flow).values()))
 
 
 def merge_steps(
@@ -70,17 +70,19 @@ def merge_steps(
         group.steps.extend(unit)
         group.before.update(other for other in waiting if other is not group)
         group_of.update((member.name, group) for member in unit)
-    segments = _segments(flow, [group.steps for group in groups])
+    segments = segments_of(flow, [group.steps for group in groups])
     for segment in segments:
         if branch := branch_of.get(segment.steps[0]):
             reason = f"runs in a task of its own, beside others: {branch.reason}"
             decisions.append(Decision("side_by_side", "split", segment.task_id, reason))
         if len(segment.steps) > 1:
-            reason = (
-                f"{len(segment.steps)} steps run in this one task, with no hand-off between tasks"
-            )
-            decisions.append(Decision("merge_steps", "merged", segment.task_id, reason))
+            decisions.append(merged_decision(segment))
     return segments
+
+
+def merged_decision(segment: Segment) -> Decision:
+    reason = f"{len(segment.steps)} steps run in this one task, with no hand-off between tasks"
+    return Decision("merge_steps", "merged", segment.task_id, reason)
 
 
 def _units(flow: FlowSpec) -> dict[str, list[Step]]:
@@ -128,7 +130,7 @@ def _split(step: Step, group: _Group, other: _Group) -> Decision:
     return Decision("merge_steps", "refused", step.name, reason)
 
 
-def _segments(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment, ...]:
+def segments_of(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment, ...]:
     place = {step.name: index for index, step in enumerate(flow.steps)}
     members = [sorted(group, key=lambda step: place[step.name]) for group in groups]
     members.sort(key=lambda steps: place[steps[-1].name])

@@ -12,7 +12,7 @@ from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import prepared, rewritten
 
 # A shape must not depend on the machine that parses it, so every worker is taken to have these.
-_CORES, _ENDLESS_CORES = 2, 10**9
+CORES, _ENDLESS_CORES = 2, 10**9
 _CLEAR_GAIN = 0.1
 
 
@@ -32,7 +32,7 @@ def price_of(shape: Shape, known: Knowledge) -> Price:
     """Tasks overlap only in work that leaves cores idle. The rest adds up, wherever it runs."""
     catalog = Catalog()
     catalog.knowledge = known
-    written, context = prepared(shape, catalog, _CORES)
+    written, context = prepared(shape, catalog, CORES)
     graph = rewritten(written, context)[1]
     model = CostModel(written, _ENDLESS_CORES, known.models)
     found = estimate(shape, graph, model, known)
@@ -43,4 +43,4 @@ def price_of(shape: Shape, known: Knowledge) -> Price:
             spread += own.seconds
         elif node.function:
             serial[node.name] = own.startup + own.seconds / parallelism
-    return Price(found.seconds + spread / _CORES, graph, found.nodes, serial)
+    return Price(found.seconds + spread / CORES, graph, found.nodes, serial)

@@ -32,7 +32,7 @@ def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> 
     before = price_of(merged, known)
     seconds: dict[str, float] = {}
     for name, own in before.serial.items():
-        if _is_known(node := before.graph[name], before, known):
+        if is_known(node := before.graph[name], before, known):
             seconds[node.step] = seconds.get(node.step, 0.0) + own
     long = {name for name, own in seconds.items() if own >= overhead * _OVERHEADS_OF_A_LONG_STEP}
     chosen = []
@@ -40,7 +40,7 @@ def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> 
         lanes = _lanes(flow, segment, long)
         for lane in lanes:
             steps = _branch(flow, segment, lane, long, before)
-            if obstacle := next(_obstacles(flow, steps, before), None):
+            if obstacle := next(obstacles(flow, steps, before), None):
                 reason = f"gets no task of its own: {obstacle}"
                 decisions.append(Decision("side_by_side", "refused", lane[-1], reason))
             else:
@@ -71,7 +71,7 @@ def _may_be_long(step: Step, known: Knowledge) -> bool:
     )
 
 
-def _is_known(node: Node, price: Price, known: Knowledge) -> bool:
+def is_known(node: Node, price: Price, known: Knowledge) -> bool:
     assert node.function
     above = (price.graph[name] for name in price.graph.ancestors[node.name])
     sizes = (
@@ -125,7 +125,7 @@ def _downstream(flow: FlowSpec, names: Iterable[str]) -> set[str]:
     return found
 
 
-def _obstacles(flow: FlowSpec, steps: Sequence[str], price: Price) -> Iterator[str]:
+def obstacles(flow: FlowSpec, steps: Sequence[str], price: Price) -> Iterator[str]:
     graph = price.graph
     calls = [node for node in graph if node.step in steps and node.function]
     inside = _external_uses([flow.by_name[name] for name in steps])
