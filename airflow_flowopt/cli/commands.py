@@ -113,6 +113,15 @@ COMMANDS = (
         ),
     ),
     Command(
+        "advise",
+        "Say what merging and batching would gain for an ordinary DAG, and how to allow it",
+        (
+            _value("file", "FILE", "a Python file that makes a DAG"),
+            _value("--dag", "ID", "only this DAG; by default all of the file's"),
+            _JSON,
+        ),
+    ),
+    Command(
         "clean",
         "Remove what killed tasks left, and old runs' checkpoints and hand-offs",
         (

@@ -21,6 +21,10 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.operators.local import Request
 
 
+class NoFlow(FlowError):
+    """The file may hold ordinary DAGs."""
+
+
 def load_flow(arguments: Namespace) -> Flow:
     flow, *others = flows = load_flows(Path(arguments.file), arguments.flow)
     if others:
@@ -34,7 +38,7 @@ def load_flow(arguments: Namespace) -> Flow:
 def load_flows(file: Path, only: str | None = None) -> list[Flow]:
     flows = {flow.id: flow for flow in _flows_in(file)}
     if not flows:
-        raise FlowError(f"'{file}' makes no Flow.")
+        raise NoFlow(f"'{file}' makes no Flow.")
     if only is not None and only not in flows:
         raise FlowError(f"'{file}' has no flow '{only}'.{suggest(only, flows)}")
     return [flow for flow in flows.values() if only in (None, flow.id)]

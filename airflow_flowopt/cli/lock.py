@@ -12,14 +12,18 @@ from airflow_flowopt.authoring.locks import file
 from airflow_flowopt.authoring.locks.following import IgnoredLock, fresh_lock
 from airflow_flowopt.authoring.locks.statistics import knowledge_at_hand
 from airflow_flowopt.authoring.locks.updating import updated
-from airflow_flowopt.cli.loading import load_flows
+from airflow_flowopt.cli.loading import NoFlow, load_flows
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.optimizer.proposals import proposal
 
 
 def lock(arguments: Namespace) -> None:
     with warnings.catch_warnings(action="ignore", category=IgnoredLock):
-        flows = load_flows(Path(arguments.file), arguments.flow)
+        try:
+            flows = load_flows(Path(arguments.file), arguments.flow)
+        except NoFlow:
+            _lock_dags(arguments)
+            return
     if arguments.check:
         if problems := list(_problems(flows)):
             raise FlowError("\n".join(problems))
@@ -49,14 +53,28 @@ def _problems(flows: Sequence[Flow]) -> Iterator[str]:
             print(f"{flow.id}: {better}")
 
 
-def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
+def _lock_dags(arguments: Namespace) -> None:
+    from airflow_flowopt.cli.dag_lock import locks_of_dags
+
+    path = file.path_beside(Path(arguments.file).resolve())
+    before = {} if arguments.check else _last_locks(path)
+    after = locks_of_dags(arguments, before)
+    if not arguments.check:
+        _replace(path, before, after)
+
+
+def _last_locks(path: Path) -> dict[str, file.Lock]:
     try:
-        before = file.read(path)
+        return dict(file.read(path))
     except file.NewerFormat as error:
         raise FlowError(f"{path.name} stays, as {error}. Upgrade, or delete the file.") from None
     except FlowError as error:
         _warn(f"{path.name} is written anew, as {error}.")
-        before = {}
+        return {}
+
+
+def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
+    before = _last_locks(path)
     after = {} if are_all else dict(before)
     for flow in flows:
         after[flow.id], adopted = updated(
@@ -67,6 +85,10 @@ def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
         )
         gain = f"; they {adopted.gain}" if adopted else ""
         print(f"{flow.id}: tasks {', '.join(after[flow.id].tasks)}, by {basis}{gain}")
+    _replace(path, before, after)
+
+
+def _replace(path: Path, before: dict[str, file.Lock], after: dict[str, file.Lock]) -> None:
     if after == before:
         print(f"{path.name} is up to date")
     else:
