@@ -63,6 +63,10 @@ class Udf(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<udf {self._label()}>"
 
+    @property
+    def declared_name(self) -> str | None:
+        return self._traits.name
+
     def bind(self, /, **parameters: object) -> "Udf[..., R]":
         """A copy whose parameters are fed from other columns, or from no column at all.
 

@@ -24,6 +24,7 @@ from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.interceptor import Results
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.purse import Purse
 from airflow_flowopt.runtime.recovery.journal import Journal
 from airflow_flowopt.runtime.recovery.known_calls import ERROR as ERROR
 from airflow_flowopt.runtime.recovery.known_calls import TRACE as TRACE
@@ -74,8 +75,9 @@ class Calls:
         ledger: Callable[[Function], Ledger | None],
         nodes: Iterable[Node],
         kept: KnownCalls | None = None,
+        purse: Purse | None = None,
     ) -> None:
-        self._kept = kept
+        self._kept, self._purse = kept, purse
         self._program, self._session, self._host = program, session, host
         self._cores, self._ledger = cores, ledger
         self._uses = Counter(node.function.key for node in nodes if node.function)
@@ -220,6 +222,8 @@ class Calls:
         )
         path, writer, failures = self._session.new_path(), None, 0
         with ExitStack() as stack:
+            if self._purse:
+                stack.enter_context(self._purse.paying(function, rows, lambda: caller.calls))
             cursor = stack.enter_context(self._session.connection.cursor())
             batches = stack.enter_context(cursor.sql(arguments).to_arrow_reader(BATCH_ROWS))
             results = caller.results(

@@ -31,6 +31,7 @@ from airflow_flowopt.runtime.files import StagedFile, stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.purse import Purse
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 from airflow_flowopt.runtime.recovery.resumption import Resumption
 from airflow_flowopt.runtime.tables.outputs import TableOutputs
@@ -45,9 +46,16 @@ class Stage:
         self._nodes = [node for node in graph if node.step in steps or node.name in taken]
         self._own, self._place = own, place
         self._graph = graph.with_nodes(self._nodes)
-        self._plan, self._known = plan, KnownCalls(place)
+        self._plan, self._known = plan, KnownCalls(place, for_other_tasks=bool(place.peek))
         calls = Calls(
-            place.program, place.session, place.host, place.cores, place.ledger, own, self._known
+            place.program,
+            place.session,
+            place.host,
+            place.cores,
+            place.ledger,
+            own,
+            self._known,
+            Purse(place, plan),
         )
         self._evaluator = Evaluator(
             place.program, self._graph, place.catalog, place.session, place.host, calls
@@ -123,6 +131,8 @@ class Stage:
                             resumption.after(node)
                 except Skipped as request:
                     skipped = skip(request.step, f"as {request.reason}")
+            if place.peek:
+                place.peek(evaluator)
             evaluator.remote.finish()
             beliefs, elapsed = place.catalog.knowledge.models, time.perf_counter() - started
             count_rows(
