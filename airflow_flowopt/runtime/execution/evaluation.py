@@ -79,11 +79,11 @@ class Evaluator:
     def run(self, node: Node, *, alone: bool = False) -> None:
         """Give a node its relation. With `alone`, or where it must be, that is evaluated now."""
         with self.blamed_on(node):
+            # Rows that fall back from another engine as they are asked for may come with marks.
+            inputs = [self.relations[name] for name in node.inputs]
             marks = self._marks_read_by(node)
             if marks or self._needs_ready_inputs(node):
-                for name in node.inputs:
-                    self.ready(name)
-            inputs = [self.relations[name] for name in node.inputs]
+                inputs = [self.ready(name) for name in node.inputs]
             started = time.perf_counter()
             if marks:
                 relation = self._past_marked_rows(node, inputs, marks)
