@@ -34,6 +34,7 @@ from airflow_flowopt.runtime.locations import is_local
 from airflow_flowopt.runtime.purse import Purse
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 from airflow_flowopt.runtime.recovery.resumption import Resumption
+from airflow_flowopt.runtime.tables.letting_go import let_go_before
 from airflow_flowopt.runtime.tables.outputs import TableOutputs
 from airflow_flowopt.runtime.workplace import Workplace
 
@@ -127,6 +128,11 @@ class Stage:
                         elif isinstance(node.operation, op.WriteTable):
                             self._tables.prepare(node, cleanup)
                         else:
+                            span = self._spans.get(node.name)
+                            calls = [link.node for link in span or () if link.node.function]
+                            let_go_before(
+                                (*calls, node)[0], needed, evaluator, place.catalog.databases
+                            )
                             self._evaluate(node, node.name in durable)
                             resumption.after(node)
                 except Skipped as request:
