@@ -25,6 +25,7 @@ __all__ = [
     "optimize",
     "option",
     "param",
+    "plan_together",
     "resource",
     "udf",
 ]

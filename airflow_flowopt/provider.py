@@ -78,6 +78,12 @@ def get_provider_info() -> dict[str, Any]:
                         "fault. It is read whenever one happens.",
                         "",
                     ),
+                    "machines": _option(
+                        "How many workers, with cores of their own, a long function may be "
+                        "spread over by task mapping.",
+                        "1",
+                        "integer",
+                    ),
                     "workers": _option(
                         "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
                     ),

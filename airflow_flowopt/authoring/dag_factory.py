@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from airflow.sdk import DAG, TaskGroup
+from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.locks.following import fresh_lock, warn
@@ -17,11 +18,13 @@ from airflow_flowopt.authoring.task_sharing import (
     with_locked_times,
 )
 from airflow_flowopt.authoring.tasks import add_tasks
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.operators import settings
 from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.optimizer.shaping.fan_out import fan_out
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.runtime.program import Program
 
@@ -39,7 +42,7 @@ def build_dag(
 ) -> tuple[DAG, Program]:
     """`original` is the flow that was locked, if this one is a rehearsal of a part of it."""
     written, names = flow.assembled()
-    program = _program(flow, written, as_written, original or written)
+    program = _program(flow, written, as_written, original or written, settings.machines())
     try:
         dag = DAG(flow.id, **flow.dag_kwargs)
     except (TypeError, ValueError) as error:
@@ -55,7 +58,10 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
         raise FlowError(f"A task group has no {extra[0]}=. Set it on the DAG around the flow.")
     written, names = flow.assembled()
     written = kept_apart(written, IN_A_GROUP)
-    program = _program(flow, written, as_written=False, original=written)
+    # Airflow cannot map a task inside a group that is mapped itself.
+    around: Any = TaskGroupContext.get_current()
+    is_mapped = around is not None and any(around.iter_mapped_task_groups())
+    program = _program(flow, written, False, written, 1 if is_mapped else settings.machines())
     defaults = {**flow.dag_kwargs.get("default_args", {}), **group_kwargs.get("default_args", {})}
     try:
         group = TaskGroup(group_id, **{**group_kwargs, "default_args": defaults})
@@ -82,7 +88,9 @@ def _optimizes(flow: Flow, as_written: bool) -> bool:
     return flow.optimize and not as_written and settings.optimizes()
 
 
-def _program(flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec) -> Program:
+def _program(
+    flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec, machines: int
+) -> Program:
     lock, ignored = None, []
     try:
         lock = fresh_lock(original, flow.file) if _optimizes(flow, as_written) else None
@@ -94,4 +102,6 @@ def _program(flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec
     shape = shape_for(flow, written, lock.layout if lock else None, as_written)
     shape = replace(shape, decisions=(*ignored, *shape.decisions))
     locked = partial(beliefs_from, lock.measurements if lock else {}, original)
+    if machines > 1:
+        shape = fan_out(shape, Knowledge(models=locked()), machines)
     return Program(shape, dict(flow.implementations), flow.base, locked=locked)

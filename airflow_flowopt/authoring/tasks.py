@@ -12,6 +12,7 @@ from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Role, Segment, Shape
 from airflow_flowopt.operators.check_in import check_in_hook
+from airflow_flowopt.operators.fan_out import DealOperator, ShareOperator, Sharing
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook, settings_of
 from airflow_flowopt.operators.lineage import Lineage
@@ -27,6 +28,7 @@ _OPERATORS: Mapping[Role, type[SegmentOperator]] = {
     "stage_in": StageInOperator,
     "stage_out": StageOutOperator,
     "move": MoveOperator,
+    "deal": DealOperator,
 }
 
 
@@ -45,8 +47,12 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     by_step: dict[str, Any] = {}
     for segment in (unmerged := apart(shape)).segments:
         options = settings_of(segment)
-        step = shape.flow.by_name[(segment.steps or segment.carries)[0]]
-        if isinstance(step.operation, Task):
+        if segment.role == "share":
+            mapped = ShareOperator.partial(sharing=Sharing(program, segment, in_dag), **options)
+            task = mapped.expand(index=tasks[segment.needs[0]].output)
+        elif shape.is_foreign(segment):
+            step = shape.flow.by_name[segment.steps[0]]
+            assert isinstance(step.operation, Task)
             recipe = flow.recipes[step.operation.key]
             try:
                 task = recipe.build(options, lambda draft: by_step[names[draft]].output)
@@ -54,6 +60,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 raise step.error(error) from error
             if step.when:  # The author's own hook, which may come from `default_args`, follows.
                 task._pre_execute_hook = condition_hook(step, task._pre_execute_hook)
+            by_step[step.name] = task
         else:
             if segment.follows:
                 options["trigger_rule"] = "none_failed"
@@ -64,11 +71,10 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
                 lineage=Lineage(_own_steps(shape, segment), flow.base, assets, schedule),
                 do_xcom_push=True,
                 multiple_outputs=False,
-                doc_md=("Transfers: " if segment.serves else "Steps: ")
-                + ", ".join(f"`{name}`" for name in segment.steps or segment.carries),
+                doc_md=_described(segment),
                 **options,
             )
-        tasks[segment.task_id] = by_step[step.name] = task
+        tasks[segment.task_id] = task
         task.set_upstream([tasks[name] for name in segment.needs + segment.follows])
     if unmerged is not shape:
         tasks = merge_built(shape, in_dag, tasks, by_step)
@@ -87,6 +93,12 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
     holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
     show(sensor.dag, written, shape, in_dag, holder, locked=program.locked)
+
+
+def _described(segment: Segment) -> str:
+    lists = {"Steps": segment.steps, "Transfers": segment.carries, "Shares out": segment.spreads}
+    title, names = next(item for item in lists.items() if item[1])
+    return f"{title}: " + ", ".join(f"`{name}`" for name in names)
 
 
 def _own_steps(shape: Shape, segment: Segment) -> tuple[Step, ...]:

@@ -10,7 +10,7 @@ from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.placement import Placement, Site
 
-Role = Literal["compute", "stage_in", "stage_out", "move", "recovery_point"]
+Role = Literal["compute", "stage_in", "stage_out", "move", "recovery_point", "deal", "share"]
 Change = Literal[
     "moved", "removed", "narrowed", "merged", "split", "introduced", "placed", "refused"
 ]
@@ -41,6 +41,9 @@ class Segment:
     """A transfer task has no steps. It is a phase, before or after it, of the task of this id."""
     carries: tuple[str, ...] = ()
     """The reads or writes of that task whose data it transfers."""
+    spreads: tuple[str, ...] = ()
+    """The function of that task whose calls it spreads, over at most so many workers."""
+    machines: int = 1
     lanes: int = 0
     """If it is a mapped foreign task whose instances are batched: into how many tasks."""
 

@@ -30,13 +30,15 @@ class FlowInDag:
         return run_folder(self.name, context, host)
 
 
-def run_folder(name: str, context: Mapping[str, Any], host: Host) -> Store:
+def run_folder(
+    name: str, context: Mapping[str, Any], host: Host, map_index: int | None = None
+) -> Store:
     """Of the flow, or the lone operator, that has this name in the DAG."""
     from airflow_flowopt.runtime.store import Store, folder_name
 
     ti = context["ti"]
     flows = Store(host.location(settings.store_url())) / folder_name(f"{ti.dag_id}.{name}")
-    return flows / folder_name(f"{ti.run_id}.{ti.map_index}")
+    return flows / folder_name(f"{ti.run_id}.{ti.map_index if map_index is None else map_index}")
 
 
 def start_of(run: Any) -> datetime:

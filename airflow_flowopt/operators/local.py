@@ -144,6 +144,9 @@ class LocalRun:
             self._endings[task_id], ready = Ending(state, 1, end - ready, working), end
 
     def _run_task(self, segment: Segment, attempt: Attempt) -> str:
+        if segment.spreads:
+            self._log(f"task {segment.task_id}: skipped (here there is only one machine)")
+            return "skipped"
         task = operator_in(self._dag, segment.task_id).prepare_for_execution()
         context = self._context(task)
         try:

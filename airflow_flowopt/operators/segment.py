@@ -13,13 +13,11 @@ from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task, Write
 from airflow_flowopt.model.paths import absolute
 from airflow_flowopt.model.plan import Segment
-from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.check_in import check_in
-from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
+from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.lineage import Lineage
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.program import Program
@@ -61,6 +59,7 @@ class SegmentOperator(BaseOperator):
         self.outlets = [*self.outlets, *lineage.outlets()]
         self._progress_logged = 0.0
         self._skipped: tuple[str, ...] = ()
+        self._taken: Mapping[str, str] = {}
 
     def execute(self, context: Context) -> str | None:
         # Airflow's objects are here to stay. Spare the collector, and forked workers, their upkeep.
@@ -70,6 +69,7 @@ class SegmentOperator(BaseOperator):
         from airflow_flowopt.operators.attempts import attempt_of
         from airflow_flowopt.operators.host import AirflowHost
         from airflow_flowopt.operators.tracing import traced
+        from airflow_flowopt.runtime.cleaning.hand_offs import release
         from airflow_flowopt.runtime.segment import tidy
         from airflow_flowopt.runtime.store import folder_name
         from airflow_flowopt.runtime.transfers.phases import tidy_transfers
@@ -89,6 +89,7 @@ class SegmentOperator(BaseOperator):
                 raise
             tidy(self.segment, attempt)
             tidy_transfers(self.program.shape, self.segment, attempt)
+            release(self.program.shape, self.segment.task_id, self._taken, attempt.run)
             self.outlets = [*self._authors_outlets, *self.lineage.outlets(host, self._skipped)]
             # The sensor is about to remove the receipt of a lone task, which nothing reads.
             return receipt if len(self.flow.task_ids) > 1 else None
@@ -148,6 +149,7 @@ class SegmentOperator(BaseOperator):
                 task_id = self.flow.task_ids[name]
                 if task_id in unsure and (name in ours or states.get(task_id) != "success"):
                     raise FlowError(f"The task '{task_id}' has not done its work. Clear it.")
+        self._taken = receipts
         return list(receipts.values())
 
     def _refuse_writes_into(self, bundle: Any, host: Host) -> None:

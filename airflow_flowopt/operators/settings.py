@@ -32,6 +32,10 @@ def limits() -> Limits:
     return Limits(max(workers, 0), _text("memory_limit"), cache_size=_text("cache_size"))
 
 
+def machines() -> int:
+    return max(conf.getint("flowopt", "machines", fallback=1) or 1, 1)
+
+
 def retention() -> timedelta:
     return timedelta(days=max(conf.getfloat("flowopt", "retention_days", fallback=7) or 0, 0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -54,37 +54,16 @@ def run_segment(
 ) -> Outcome:
     flow, store = program.shape.flow, Store(attempt.run.root)
     upstream = [Reference.parse(text).receipt(store) for text in receipts]
-    task = attempt.run / folder_name(segment.task_id)
-    folder = task / attempt.task_clearing
-    with scratch_folder() as scratch, at_work(task, scratch) as note_unfinished:
-        now = upstream[0].now if upstream else attempt.now.isoformat()
-        with open_session(
-            program, scratch, datetime.fromisoformat(now), attempt.limits, host
-        ) as db:
-            catalog = DataCatalog(program, db, host)
-            catalog.offers = attempt.trace.listening(catalog.offers)
-            catalog.tables.update(item for receipt in upstream for item in receipt.tables.items())
-            place = Workplace(
-                program,
-                segment.task_id,
-                db,
-                catalog,
-                host,
-                attempt.limits.cores,
-                folder,
-                attempt.run,
-                attempt.run / f"calls-{attempt.run_clearing}",
-                folder.read(CHECKPOINTS, Checkpoints) or Checkpoints(),
-                note_unfinished=note_unfinished,
-                limits=attempt.limits,
-                now=now,
-                trace=attempt.trace,
-            )
-            place.is_retry = bool(place.checkpoints.done)
-            skipped = {name for receipt in upstream for name in receipt.skipped}
-            with recorded(place, scratch):
-                recompute_missing(place, segment.steps, receipts, skipped, run_stages)
-                skipped = run_phase(place, segment, receipts, skipped, attempt)
+    now = upstream[0].now if upstream else attempt.now.isoformat()
+    attempt = replace(attempt, now=datetime.fromisoformat(now))
+    with workplace(program, segment.task_id, attempt, host) as place:
+        catalog, scratch = place.catalog, place.session.scratch
+        folder = place.folder  # A stage-in task moves on to another.
+        catalog.tables.update(item for receipt in upstream for item in receipt.tables.items())
+        skipped = {name for receipt in upstream for name in receipt.skipped}
+        with recorded(place, scratch):
+            recompute_missing(place, segment.steps, receipts, skipped, run_stages)
+            skipped = run_phase(place, segment, receipts, skipped, attempt)
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
@@ -95,6 +74,37 @@ def run_segment(
     is_all_skipped = bool(skipped.intersection(segment.steps)) and results <= skipped
     own_skips = tuple(name for name in segment.steps or segment.carries if name in skipped)
     return Outcome(receipt, own_skips, is_all_skipped)
+
+
+@contextmanager
+def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> Iterator[Workplace]:
+    task = attempt.run / folder_name(task_id)
+    folder = task / attempt.task_clearing
+    with (
+        scratch_folder() as scratch,
+        at_work(task, scratch) as note_unfinished,
+        open_session(program, scratch, attempt.now, attempt.limits, host) as db,
+    ):
+        catalog = DataCatalog(program, db, host)
+        catalog.offers = attempt.trace.listening(catalog.offers)
+        checkpoints = folder.read(CHECKPOINTS, Checkpoints) or Checkpoints()
+        yield Workplace(
+            program,
+            task_id,
+            db,
+            catalog,
+            host,
+            attempt.limits.cores,
+            folder,
+            attempt.run,
+            attempt.run / f"calls-{attempt.run_clearing}",
+            checkpoints,
+            note_unfinished=note_unfinished,
+            limits=attempt.limits,
+            now=attempt.now.isoformat(),
+            is_retry=bool(checkpoints.done),
+            trace=attempt.trace,
+        )
 
 
 def tidy(segment: Segment, attempt: Attempt) -> None:

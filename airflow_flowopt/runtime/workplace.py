@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from upath import UPath
 
@@ -20,6 +21,9 @@ from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.runtime.transfers.outbox import Outbox
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.execution.evaluation import Evaluator
 
 CHECKPOINTS = "checkpoints.json"
 
@@ -51,6 +55,8 @@ class Workplace:
     """Whether an earlier try has left checkpoints."""
     stamps: dict[str, str] = field(default_factory=dict)
     """Of the sources that were looked up in the cache, and so perhaps never opened."""
+    peek: Callable[["Evaluator"], None] | None = None
+    """Of a deal task, which only looks at the rows that it runs ahead to, and stores none."""
     outbox: Outbox | None = None
     """Takes the writes that a stage-out task publishes."""
     events: list[Event] = field(default_factory=list)

@@ -14,6 +14,7 @@ from airflow_flowopt.optimizer.placement import PLACEMENT_RULES
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.optimizer.rules import RULES
 from airflow_flowopt.optimizer.shaping.choose_operators import choose_operators
+from airflow_flowopt.optimizer.shaping.fan_out import FAN_OUT
 from airflow_flowopt.optimizer.shaping.keeping import with_recovery
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps, one_task_a_step
@@ -42,6 +43,7 @@ RULE_NAMES = (
     SAMPLE,
     FOLLOW_DRIFT,
     *RECOVERY_RULES,
+    FAN_OUT,
 )
 
 

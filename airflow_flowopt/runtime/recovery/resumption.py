@@ -65,13 +65,13 @@ class Resumption:
             n: recorded[key] for n, key in keys.items() if key in recorded and n not in given
         }
         self.done = {**self._earlier, **given}
-        if until is not None:
+        if until is not None and not place.peek:
             until = set(until) - with_pending_errors(graph, nodes)
         while unusable := set(self._unusable(needed := self._needed(nodes, until), given)):
             self.done = {name: kept for name, kept in self.done.items() if name not in unusable}
         self.durable = always_stored(graph, nodes) | {
             name
-            for name in until or ()
+            for name in (until if until and not place.peek else ())
             if graph.consumers[name] or not isinstance(graph[name].operation, _TESTS)
         }
         if until is None:

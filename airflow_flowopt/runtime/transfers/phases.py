@@ -13,9 +13,11 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment, Shape
 from airflow_flowopt.optimizer.recovery.repeatability import is_recomputable
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.fan_out.dealing import Dealer
 from airflow_flowopt.runtime.interceptor import Interceptor
 from airflow_flowopt.runtime.kept import Checkpoints
 from airflow_flowopt.runtime.placing import exclude_failed
+from airflow_flowopt.runtime.recovery.recomputing import recompute_missing
 from airflow_flowopt.runtime.stages import run_stages
 from airflow_flowopt.runtime.transfers.inbox import Inbox, inboxes
 from airflow_flowopt.runtime.transfers.outbox import Outbox
@@ -53,12 +55,17 @@ def _run_phase(
     inbox = Inbox(inboxes(attempt.run, served.task_id) / attempt.run_clearing, scratch)
     reads, writes = _carried(shape, served)
     outbox = Outbox(attempt.run, served.task_id, writes, scratch)
-    if segment.serves in segment.needs:
+    deals = [s for s in shape.segments if s.serves == served.task_id and s.role == "deal"]
+    if segment.role == "deal":
+        _take_up(place, inbox, reads, StagedSources(place, inbox, written))
+        recompute_missing(place, served.steps, receipts, skipped, run_stages)
+        Dealer(place, segment, served, inbox.folder).run(skipped)
+    elif segment.serves in segment.needs:
         stage_out(place, outbox, receipts, skipped, attempt.task_clearing)
     elif segment.serves:
         StageIn(place, served, inbox, written).run(reads, skipped)
     else:
-        if reads:
+        if reads or deals:
             _take_up(place, inbox, reads, StagedSources(place, inbox, written))
         place.outbox = outbox if writes else None
         return run_stages(place, segment, skipped)
@@ -73,8 +80,10 @@ def tidy_transfers(shape: Shape, segment: Segment, attempt: Attempt) -> None:
         kept = [name for name, rows in inputs.items() if not is_recomputable(shape.flow, rows)]
         with scratch_folder() as scratch, suppress(FlowError):
             Outbox(attempt.run, segment.serves, segment.carries, scratch).empty(besides=kept)
-    elif _carried(shape, segment)[0]:
+    elif any(other.serves == segment.task_id for other in shape.segments):
         inboxes(attempt.run, segment.task_id).remove()
+        if {other.serves for other in shape.segments if other.spreads} == {segment.task_id}:
+            attempt.run.remove(f"calls-{attempt.run_clearing}/results")
 
 
 def _carried(shape: Shape, served: Segment) -> tuple[list[str], list[str]]:

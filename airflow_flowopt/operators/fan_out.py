@@ -1,0 +1,77 @@
+"""The tasks that spread a function's calls over workers. `Flow.to_dag()` makes these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, run_folder
+from airflow_flowopt.operators.segment import SegmentOperator
+from airflow_flowopt.runtime.program import Program
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class DealOperator(SegmentOperator):
+    """Cuts a function's inputs into shares, and returns their numbers to be mapped over."""
+
+    def execute(self, context: Context) -> Any:
+        super().execute(context)
+
+        from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.runtime.fan_out.shares import Deal, deal_name
+        from airflow_flowopt.runtime.transfers.inbox import inboxes
+
+        run = self.flow.run_folder(context, AirflowHost(self.dag, context))
+        inbox = inboxes(run, self.segment.serves) / clearing_of(context["dag_run"])
+        deal = inbox.read(deal_name(self.segment.task_id), Deal)
+        return list(range(len(deal.shares))) if deal else []
+
+
+@dataclass(frozen=True, repr=False)
+class Sharing:
+    """Airflow stores a mapped task's arguments as text, which must not vary between parses."""
+
+    program: Program
+    segment: Segment
+    flow: FlowInDag
+
+    def __repr__(self) -> str:
+        return f"<calls for {self.segment.serves}>"
+
+    def __deepcopy__(self, memo: object) -> Sharing:
+        return self
+
+
+class ShareOperator(BaseOperator):
+    """Makes one share of a function's calls, and keeps the results for the task that computes."""
+
+    ui_color = SegmentOperator.ui_color
+
+    def __init__(self, *, sharing: Sharing, index: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sharing, self.index = sharing, index
+
+    def execute(self, context: Context) -> None:
+        from airflow_flowopt.operators.attempts import attempt_of
+        from airflow_flowopt.operators.host import AirflowHost
+        from airflow_flowopt.runtime.fan_out.shares import run_share
+        from airflow_flowopt.runtime.segment import workplace
+        from airflow_flowopt.runtime.transfers.inbox import inboxes
+
+        program, segment = self.sharing.program, self.sharing.segment
+        host = AirflowHost(self.dag, context, lambda line: self.log.info("%s", line))
+        try:
+            attempt = attempt_of(context, run_folder(self.sharing.flow.name, context, host, -1))
+            inbox = inboxes(attempt.run, segment.serves) / attempt.run_clearing
+            with workplace(program, f"{segment.task_id}.{self.index}", attempt, host) as place:
+                run_share(place, inbox, segment.needs[0], self.index)
+        except FlowError as error:
+            self.log.error("%s", error)
+            raise AirflowException(str(error)) from None
