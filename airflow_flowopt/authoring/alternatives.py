@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_flowopt.authoring.policies import amount, chance
+from airflow_flowopt.authoring.udf import Udf
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.policy import Option
 
@@ -105,6 +106,8 @@ def one_of(*options: Callable[..., Any], name: str | None = None) -> OneOf:
 
 def name_of(target: Any) -> str:
     """Also of a partial, and of a TaskFlow function."""
+    if isinstance(target, Udf) and target.declared_name:
+        return target.declared_name
     inner = getattr(target, "function", None) or getattr(target, "func", target)
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
