@@ -11,6 +11,7 @@ _OWN_OPERATORS = (
     "airflow_flowopt.operators.segment.SegmentOperator",
     "airflow_flowopt.operators.merged.operator.MergedOperator",
     *(f"airflow_flowopt.operators.phases.{n}Operator" for n in ("StageIn", "StageOut", "Move")),
+    *(f"airflow_flowopt.operators.fan_out.{n}Operator" for n in ("Deal", "Share")),
     "airflow_flowopt.sensors.statistics.StatisticsSensor",
 )
 

@@ -16,6 +16,13 @@ View = dict[str, Any]
 
 # These decide about whole tasks, which take the names of their last steps.
 _TASK_RULES = ("merge_steps", "merge_tasks", "batch_tasks", "side_by_side")
+_PHASES = {
+    "stage_in": "fetches inputs",
+    "stage_out": "publishes outputs",
+    "move": "moves a table",
+    "deal": "deals out calls",
+    "share": "makes calls, on many workers",
+}
 
 
 def plan_view(written: FlowSpec, shape: Shape, catalog: Catalog, cores: int) -> View:
@@ -51,8 +58,8 @@ def graph_of(shape: Shape, drawings: Sequence[Drawing]) -> View:
     boxes = [box for drawing in drawings for box in drawing.boxes]
     lines = list(arrows(shape.flow, drawings))
     for segment in (segment for segment in shape.segments if not segment.steps):
-        lines += _transfer_arrows(segment, shape, boxes)
-        boxes.append(_transfer_box(segment))
+        lines += _phase_arrows(segment, shape, boxes)
+        boxes.append(_phase_box(segment))
     place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
     return {
         "boxes": [asdict(box) for box in sorted(boxes, key=lambda box: place[box.task])],
@@ -79,20 +86,24 @@ def _priced(planned: Plan) -> View:
     return graph_of(planned.shape, [drawn(planned)]) | {"estimate": totals}
 
 
-def transfer_id(segment: Segment) -> str:
-    return f"task:{segment.task_id}"
+def _phase_id(task_id: str) -> str:
+    return f"task:{task_id}"
 
 
-def _transfer_box(segment: Segment) -> Box:
-    """A task with no steps of its own, which carries another's inputs or outputs."""
-    name, kind, text = segment.task_id, segment.role.replace("_", " "), ", ".join(segment.carries)
-    identity = transfer_id(segment), name, name, (), segment.carries, name, "transfer", kind, text
-    return Box(*identity, (), (), (), 0.0, 0.0, 0.0, 0.0, 0.0)
+def _phase_box(segment: Segment) -> Box:
+    """A task with no steps, which carries another's inputs or outputs, or makes its calls."""
+    name, served = segment.task_id, segment.carries + segment.spreads
+    identity = _phase_id(name), name, name, (), served, name, "transfer"
+    return Box(*identity, _PHASES[segment.role], ", ".join(served), (), (), (), 0, 0, 0, 0, 0)
 
 
-def _transfer_arrows(segment: Segment, shape: Shape, boxes: Sequence[Box]) -> Iterator[Arrow]:
+def _phase_arrows(segment: Segment, shape: Shape, boxes: Sequence[Box]) -> Iterator[Arrow]:
+    own = _phase_id(segment.task_id)
     last = {box.step: box.id for box in boxes}
     for name in (name for name in segment.carries if name in last):
-        ends = last[name], transfer_id(segment)
         is_output = bool(shape.flow.by_name[name].inputs)
-        yield Arrow(*(ends if is_output else ends[::-1]), carries_rows=False)
+        yield Arrow(*((last[name], own) if is_output else (own, last[name])), carries_rows=False)
+    if segment.role == "share":
+        yield Arrow(_phase_id(segment.needs[0]), own, carries_rows=False)
+        served = (box for box in boxes if box.label in segment.spreads)
+        yield from (Arrow(own, box.id, carries_rows=False) for box in served)

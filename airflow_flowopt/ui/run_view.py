@@ -59,8 +59,8 @@ def run_view(
     for attempt in run.tries:
         tries.setdefault(attempt.task_id, []).append(attempt)
     ours = [t for task_id in flow.task_ids.values() for t in tries.get(task_id, ()) if t.is_latest]
-    broken = (attempt.map_index for attempt in ours if attempt.state in _BROKEN)
-    index = max(next(broken, 0), 0) if map_index is None else map_index
+    mapped = _worst_last([attempt for attempt in ours if attempt.map_index >= 0])
+    index = (mapped[-1].map_index if mapped else 0) if map_index is None else map_index
     tasks = {
         segment.task_id: _task(segment, name, tries.get(name, ()), index, trace_of)
         for segment in shape.segments
@@ -79,7 +79,7 @@ def run_view(
         "run": {"id": run.id, "state": run.state, "seconds": run.seconds, "ended": run.has_ended},
         "optimized": shape.optimized,
         "map_index": index,
-        "instances": {t.map_index: t.state for t in _worst_last(ours) if t.map_index >= 0},
+        "instances": {t.map_index: t.state for t in mapped},
         "origins": {step.name: step.origin for step in flow.written.steps},
         "graph": graph,
         "decisions": decisions_of(shape, [d for drawing in recorded for d in drawing.decisions]),
@@ -101,7 +101,8 @@ def _task(
 
 
 def _worst_last(tries: Sequence[Try]) -> list[Try]:
-    return sorted(tries, key=lambda t: (t.state in _BROKEN, t.state != "success"))
+    """Of many instances, one that failed is the one to see, or else the first still at work."""
+    return sorted(tries, key=lambda t: (t.state in _BROKEN, not t.has_ended, -t.map_index))
 
 
 def _recorded(shape: Shape, tasks: Sequence[_Task]) -> list[Drawing]:
@@ -172,6 +173,7 @@ def _task_view(task: _Task) -> Mapping[str, object]:
         "state": task.state,
         "map_index": task.latest.map_index if task.latest else -1,
         "instances": len(task.instances),
+        "instances_done": sum(attempt.state == "success" for attempt in task.instances),
         "tries": [
             {
                 "number": attempt.number,

@@ -3,7 +3,7 @@
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
 
-from airflow_flowopt import Flow, udf
+from airflow_flowopt import Flow, one_of, option, udf
 from airflow_flowopt.costs.statistics import Knowledge, StepModel
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import plan
@@ -101,3 +101,29 @@ def test_a_cost_reorders_airflows_own_tasks():
     view = supposed(flow.spec(), steps=[{"label": "second", "cost": 1}])
     assert order(view) == ["second", "first", "load"]
     assert view["code"][0]["code"] == "flow.task(..., cost=1)"
+
+
+def test_an_engine_takes_the_step_and_is_known_to_be_assumed():
+    view = supposed(two_filters(), steps=[{"label": "is_long", "engine": "spark"}])
+    engines = {box["label"]: box["engine"] for box in view["chosen"]["boxes"]}
+    assert (engines["is_long"], engines["write_out"]) == ("spark", "duckdb")
+    assert view["assumed_engines"] == ["spark"]
+    assert view["code"][0]["code"] == ".hint(engine='spark')"
+
+
+def test_a_budget_chooses_the_cheaper_option_or_says_that_none_will_do():
+    def ask(name, seconds, dollars):
+        return option(udf(pure=True)(is_long), name=name, seconds=seconds, dollars=dollars)
+
+    flow = Flow("priced", budget=10)
+    ways = one_of(ask("fast", 10, 5), ask("cheap", 100, 1), name="long")
+    flow.read("in.csv").derive(long=ways).write("out.csv")
+
+    def chosen(view):
+        return [box["option"] for box in view["chosen"]["boxes"] if box["option"]]
+
+    assert chosen(supposed(flow.spec())) == ["fast"]
+    view = supposed(flow.spec(), budget=2)
+    assert (chosen(view), view["unmet"]) == (["cheap"], None)
+    assert view["code"][0]["code"] == "Flow('priced', budget=2, ...)"
+    assert "$1" in supposed(flow.spec(), budget=0.5)["unmet"]

@@ -5,16 +5,18 @@ const MARKS = ["removed", "introduced", "moved", "split", "merged", "narrowed", 
 const RULE_MARKS = {
   checkpoints: "checkpoint",
   recovery_points: "recovery point",
+  fan_out: "spread",
   split_transfers: null,
   retune: null,
 };
+const PHASE_RULES = ["split_transfers", "fan_out"];
 const MOST_LISTED = 40;
 const MOST_UNFOLDED = 10;
 const MOST_SAVINGS = 5;
 
 const decisionsOn = (decisions, box) =>
   decisions.filter((each) => {
-    if (box.engine === "transfer") return each.rule === "split_transfers" && box.inputs.includes(each.step);
+    if (box.engine === "transfer") return PHASE_RULES.includes(each.rule) && box.inputs.includes(each.step);
     return each.of_task ? each.step === box.task : each.step === box.label || each.step === box.step;
   });
 

@@ -50,7 +50,7 @@ class RunPage {
     const { boxes } = view.graph;
     const rowsOf = (box) => box.run.rows_out ?? box.rows_out;
     const look = (box) => ({
-      line: progressOf(box),
+      line: progressOf(box, this.taskOf(box)),
       mark: markOf(box.run),
       tone: box.run.state,
       rows: rowsOf(box),
@@ -223,7 +223,10 @@ function statePills({ state, marks, failed_tries: tries }) {
   ];
 }
 
-function progressOf({ run, kind }) {
+function progressOf({ run, kind, engine }, task) {
+  if (task.instances > 1 && task.steps < 2 && ["airflow", "transfer"].includes(engine)) {
+    return `${task.instances_done} of ${task.instances} instances done`;
+  }
   if (run.state === "running" && run.progress) {
     const [done, total] = run.progress;
     return `${about(done)} of ${about(total ?? done)} inputs, ${duration(run.seconds)}`;

@@ -1,0 +1,92 @@
+"""What the run's tab makes of Airflow's states together with the tasks' records."""
+
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+from airflow.serialization.serialized_objects import DagSerialization
+
+from airflow_flowopt import Flow
+from airflow_flowopt.optimizer.drawing import box_id, drawn
+from airflow_flowopt.optimizer.planning import plan
+from airflow_flowopt.runtime.tracing.records import Failure, Measure, TaskTrace
+from airflow_flowopt.ui.embedded import embedded_in
+from airflow_flowopt.ui.metadata import Run, Try
+from airflow_flowopt.ui.run_view import run_view
+
+FIRST = ("read_in", "kept")
+
+
+@pytest.fixture(scope="module")
+def flow():
+    flow = Flow("two_tasks")
+    rows = flow.read("in.csv").options(retries=3).filter("n > 1").hint(name="kept")
+    rows.options(retries=3).sort("n").write("out.csv")
+    (embedded,) = embedded_in(DagSerialization.to_dict(flow.to_dag()))
+    assert [s.steps for s in embedded.shape.segments] == [FIRST, ("sort_n", "write_out")]
+    return embedded
+
+
+def attempt(state, number=1, *, latest=True, begun=True, index=-1):
+    started = datetime.now(UTC) if begun else None
+    return Try(uuid4(), "kept", index, number, state, started, 1.0, None, latest)
+
+
+def trace(flow, *states, failure=None):
+    measures = {box_id(name): Measure(state) for name, state in zip(FIRST, states, strict=False)}
+    return TaskTrace((drawn(plan(flow.shape), FIRST),) if states else (), measures, failure)
+
+
+def shown(flow, traces, state="running", **more):
+    run = Run("run", state, None, None, None, tuple(traces))
+    return run_view(flow, run, traces.get, lambda: drawn(plan(flow.shape)), **more)
+
+
+def states(view):
+    return [box["run"]["state"] for box in view["graph"]["boxes"]]
+
+
+def test_steps_not_yet_planned_hang_on_to_those_that_ran(flow):
+    view = shown(flow, {attempt("running"): trace(flow, "success", "running")})
+    assert states(view) == ["success", "running", "waiting", "waiting"]
+    ids = [box["id"] for box in view["graph"]["boxes"]]
+    arrows = [(arrow["source"], arrow["target"]) for arrow in view["graph"]["arrows"]]
+    assert arrows == list(zip(ids, ids[1:], strict=False))
+
+
+def test_a_killed_task_blames_the_step_that_was_running(flow):
+    view = shown(flow, {attempt("failed"): trace(flow, "success", "running")}, "failed")
+    assert states(view) == ["success", "failed", "not run", "not run"]
+    assert view["graph"]["boxes"][1]["run"]["was_cut_off"]
+
+
+def test_a_failure_before_any_plan_is_still_a_steps(flow):
+    view = shown(flow, {attempt("failed"): trace(flow, failure=Failure("read_in", ""))}, "failed")
+    assert states(view) == ["failed", "not run", "not run", "not run"]
+
+
+@pytest.mark.parametrize(
+    ("now", "expected"), [("up_for_retry", ["success", "retrying"]), (None, ["waiting"] * 2)]
+)
+def test_a_failed_try_shows_while_it_waits_to_retry_but_not_once_cleared(flow, now, expected):
+    failed = trace(flow, "success", "failed", failure=Failure("kept", "ValueError"))
+    view = shown(
+        flow, {attempt("failed", latest=False): failed, attempt(now, 2, begun=False): None}
+    )
+    assert states(view)[:2] == expected
+    assert view["graph"]["boxes"][1]["run"]["failed_tries"] == [1]
+
+
+def test_without_the_store_no_step_is_blamed(flow):
+    assert states(shown(flow, {attempt("failed"): None}, "failed"))[:2] == ["unknown"] * 2
+    view = shown(flow, {attempt("success"): None})
+    assert (states(view)[:2], view["is_unrecorded"]) == (["success"] * 2, True)
+
+
+def test_of_a_mapped_task_the_instance_that_failed_shows_first(flow):
+    traces = {
+        attempt("success", index=0): trace(flow, "success", "success"),
+        attempt("failed", index=1): trace(flow, "success", failure=Failure("kept", "")),
+    }
+    assert states(shown(flow, traces))[1] == "failed"
+    assert states(shown(flow, traces, map_index=0))[1] == "success"
