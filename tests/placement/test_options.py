@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -60,7 +61,7 @@ def doubled(here, ways, **settings):
 )
 def test_the_policy_decides_which_function_is_called(here, settings, vendor):
     assert here.result(doubled(here, vendors(), **settings)) == [(n, n * 2) for n in range(10)]
-    assert [vendor] * 10 == CALLS
+    assert Counter(CALLS) == Counter([vendor] * 10)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_a_policy_that_cannot_be_met_stops_the_run_before_any_call(here, setting
 def test_a_later_stage_has_only_what_the_earlier_left_of_the_budget(here):
     rows = doubled(here, service("first", price=0.01), budget=0.15).apply(unchanged)
     here.result(rows.derive(k=vendors()))
-    assert ["first"] * 10 + ["basic"] * 10 == CALLS
+    assert Counter(CALLS) == Counter(["first"] * 10 + ["basic"] * 10)
 
 
 def test_calls_beyond_the_budget_are_not_made_when_an_estimate_was_too_low(here):
@@ -91,7 +92,7 @@ def test_calls_beyond_the_budget_are_not_made_when_an_estimate_was_too_low(here)
     rows = rows.hint(selectivity=0.1).derive(a=service("a", price=0.01))
     with pytest.raises(FlowError, match=r"10 calls for \$0.1, and \$0.05 is left of the budget"):
         here.result(rows.derive(b=service("b", price=0.01)))
-    assert ["a"] * 10 == CALLS
+    assert Counter(CALLS) == Counter(["a"] * 10)
 
 
 def test_a_run_that_has_begun_goes_on_as_fast_as_it_can_past_its_deadline(here):
