@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from airflow_flowopt.costs import priors
+from airflow_flowopt.costs import parallelism, priors
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.flow import Objective
@@ -16,7 +16,8 @@ _THRIFT = 1e4
 def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> Estimate:
     nodes = model.estimates(graph)
     elapsed = {
-        node.name: nodes[node.name].startup + nodes[node.name].seconds / model.parallelism(node)
+        node.name: nodes[node.name].startup
+        + fanned_out(shape, node, nodes[node.name].seconds / model.parallelism(node))
         for node in graph
     }
     overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
@@ -26,6 +27,17 @@ def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> 
         work=sum(node.seconds for node in nodes.values()),
         nodes=nodes,
     )
+
+
+def fanned_out(shape: Shape, node: Node, seconds: float) -> float:
+    """What is left of a function's time on one worker, if the shape spreads it over several."""
+    segments = shape.segments if node.function else ()
+    machines = next((each.machines for each in segments if node.label in each.spreads), 1)
+    splitting = parallelism.MAPPED_TASKS
+    if (degree := parallelism.best_degree(seconds, range(1, machines + 1), splitting)) == 1:
+        return seconds
+    # The shape has tasks for the two hops, which are counted as any others are.
+    return parallelism.elapsed(seconds, degree, splitting) - splitting.fixed - splitting.per_wave
 
 
 def weight(node: Node, seconds: float, dollars: float, model: CostModel, goal: Objective) -> float:

@@ -15,10 +15,10 @@ class Site:
     engine: str = DUCKDB
     conn_id: str | None = None
     degree: int = 0
-    """Threads or executors."""
+    """The cores that work at once."""
     partitions: int = 0
     memory: int = 0
-    """Bytes, for each executor."""
+    """Bytes, for each core."""
 
     @property
     def unsized(self) -> "Site":

@@ -6,9 +6,11 @@ from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.optimizer.shaping.fan_out import without_fan_outs
 from airflow_flowopt.optimizer.shaping.layout import Layout
 from airflow_flowopt.optimizer.shaping.order_tasks import measured_orders, shares_of_rows
 from airflow_flowopt.optimizer.shaping.pricing import price_of
+from airflow_flowopt.optimizer.shaping.recovery_points import with_recovery_choices
 from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
 
 _LEAST_SECONDS = 0.5
@@ -60,6 +62,7 @@ def better_shape(
     """One that clearly beats the shape under which the measurements were taken."""
     if not shape.optimized or not known.models:
         return None
+    shape = without_fan_outs(shape)
     layout = _measured_layout(written, shape, known, refusals)
     other = shape_of(written, True, shape.disabled_rules, layout)
     if other.fingerprint == shape.fingerprint:
@@ -77,7 +80,9 @@ def _measured_layout(
     orders = measured_orders(unordered.flow, shape.flow, known.models)
     merged = shape_of(written, True, shape.disabled_rules, Layout(orders)) if orders else unordered
     merged = replace(merged, disabled_rules=shape.disabled_rules)
-    return Layout(orders, side_by_side(merged, carried_over(known, shape, merged), refusals))
+    layout = Layout(orders, side_by_side(merged, carried_over(known, shape, merged), refusals))
+    laid_out = shape_of(written, True, shape.disabled_rules, layout)
+    return with_recovery_choices(layout, laid_out, known, refusals)
 
 
 def carried_over(known: Knowledge, running: Shape, other: Shape) -> Knowledge:

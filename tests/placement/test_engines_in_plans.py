@@ -164,7 +164,7 @@ def test_a_cluster_must_earn_its_start_and_grows_with_the_work():
     large = site(1e9)
     assert large.degree == 64
     assert large.partitions % 64 == 0 and large.partitions >= 1e9 * 64 / (64 * MIB)
-    assert large.memory >= 1024 * MIB
+    assert large.memory >= 512 * MIB
 
 
 def test_a_priced_cluster_is_used_as_far_as_the_policy_allows():

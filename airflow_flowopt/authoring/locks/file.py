@@ -98,7 +98,13 @@ def _parsed(text: bytes) -> Mapping[str, Lock]:
         name: Lock(
             str(flow["python"]),
             {task_id: _names(steps) for task_id, steps in flow["tasks"].items()},
-            Layout(_choices(flow["orders"]), _choices(flow["branches"]), timings=_timings(flow)),
+            Layout(
+                _choices(flow["orders"]),
+                _choices(flow["branches"]),
+                timings=_timings(flow),
+                recovery_points=_choices(flow.get("recovery_points", ())),
+                replicas=_choices(flow.get("replicas", ())),
+            ),
             {step: dict(outline) for step, outline in flow["steps"].items()},
             {
                 step: {kind: _figure(value) for kind, value in figures.items()}

@@ -10,6 +10,7 @@ from airflow_flowopt.authoring.locks.outline import PYTHON, is_unedited, outline
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.optimizer.proposals import Proposal, as_scheduled, better_shape, carried_over
 from airflow_flowopt.optimizer.shaping.layout import Layout
+from airflow_flowopt.optimizer.shaping.recovery_points import with_recovery_choices
 from airflow_flowopt.optimizer.shaping.side_by_side import side_by_side
 
 
@@ -40,6 +41,13 @@ def updated(flow: Flow, last: Lock | None, learned: Knowledge) -> tuple[Lock, Pr
     is_settled = is_fresh and not learned.models
     if better := None if is_settled else better_shape(written, shape, known, []):
         layout, shape = better.layout, better.shape
+    if not is_settled:
+        bare = replace(layout, recovery_points=(), replicas=())
+        chosen = with_recovery_choices(bare, shape_for(flow, written, bare), known, [])
+        # Reasons hold figures, which must not churn the lock.
+        steps_of = [[c.steps for c in (*x.recovery_points, *x.replicas)] for x in (chosen, layout)]
+        layout = layout if steps_of[0] == steps_of[1] else chosen
+        shape = shape_for(flow, written, layout)
     timed = last.layout.timings if last else ()
     unedited = (each for each in timed if last and is_unedited(each.step, last, steps))
     layout = replace(layout, timings=measurements.timings(unedited, written, learned.models))

@@ -6,6 +6,7 @@ from math import inf
 
 from airflow_flowopt.costs import priors
 from airflow_flowopt.costs.model import CostModel
+from airflow_flowopt.costs.objectives import fanned_out
 from airflow_flowopt.costs.sites import SiteCosts, home_of
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node
@@ -76,7 +77,10 @@ class Formulation:
             own = with_option(node, option)
             is_stated = option and (option.seconds, option.work) != (None, None)
             for site in (LOCAL,) if is_stated else self._sites(own):
-                found.append(Candidate(site, self.costs.charge(own, site, option), option))
+                charge = self.costs.charge(own, site, option)
+                if site == LOCAL and not is_stated:
+                    charge = replace(charge, seconds=fanned_out(self.shape, node, charge.seconds))
+                found.append(Candidate(site, charge, option))
         return tuple(self._exploring(node, found))
 
     def _options(self, node: Node) -> Sequence[Option | None]:

@@ -112,6 +112,6 @@ def _accepts(placed: Placed, name: str, offer: Offer) -> bool:
 def _shown(site: Site) -> str:
     sizes = [f"connection {site.conn_id}"] if site.conn_id else []
     if site.partitions:
-        executors = f"{site.degree} executor{'s' * (site.degree != 1)}"
-        sizes += [f"{executors} of {site.memory // MIB:,} MiB", f"{site.partitions} partitions"]
+        cores = f"{site.degree} core{'s' * (site.degree != 1)} of executors"
+        sizes += [cores, f"{site.memory // MIB:,} MiB each", f"{site.partitions} partitions"]
     return f"{site.engine} ({', '.join(sizes)})" if sizes else site.engine

@@ -13,7 +13,7 @@ MIB = 2**20
 _PARTITION, _MOST_PARTITIONS = 64 * MIB, 4000
 # With several partitions for each core, one slow partition leaves no core idle for long.
 _WAVES_OF_CALLS = 2
-_LEAST_MEMORY, _MOST_MEMORY, _MEMORY_STEP = 1024 * MIB, 16384 * MIB, 512 * MIB
+_LEAST_MEMORY, _MOST_MEMORY, _MEMORY_STEP = 512 * MIB, 16384 * MIB, 256 * MIB
 # Hash tables and sort buffers take about this many times their rows' bytes.
 _BLOAT = 2
 _MEMORY_A_THREAD = 128 * MIB
