@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import inf, prod
 
 from airflow_flowopt.costs import priors
+from airflow_flowopt.costs.cardinality import rows_by_catalog
 from airflow_flowopt.costs.statistics import Beliefs, StepModel
 from airflow_flowopt.model.graph import Graph, Node, slots
 from airflow_flowopt.model.operations import Task
@@ -141,7 +142,7 @@ class CostModel:
             )
             return nearest.selectivity * base / node.prefiltered
         if (key := (node.name, node.traits.kind)) not in self._factors:
-            self._factors[key] = _first_estimate(node, rows) / base
+            self._factors[key] = _first_estimate(graph, node, rows) / base
         return self._factors[key] * base / node.prefiltered
 
     def _note_values(self, node: Node, rows: float) -> None:
@@ -193,11 +194,13 @@ def dropping_before(graph: Graph, node: Node) -> tuple[str, ...]:
     return tuple(sorted({other.key for other in dropping}))
 
 
-def _first_estimate(node: Node, rows: Sequence[float]) -> float:
+def _first_estimate(graph: Graph, node: Node, rows: Sequence[float]) -> float:
     if node.hints.rows is not None:
         return node.hints.rows
     if node.hints.selectivity is not None:
         return node.hints.selectivity * rows[0]
+    if (counted := rows_by_catalog(graph, node, rows)) is not None:
+        return counted
     # A join most often looks the rows of the larger side up in the smaller.
     base = max((rows[side] for side in node.traits.row_wise), default=sum(rows))
     return base * priors.selectivity(node, base)

@@ -18,6 +18,7 @@ from airflow_flowopt.optimizer.placement.sizing import held_by
 from airflow_flowopt.optimizer.placement.solving import goal_of
 from airflow_flowopt.optimizer.planning import plan, prepared
 from airflow_flowopt.optimizer.proposals import as_scheduled, better_shape
+from airflow_flowopt.optimizer.recovery.checkpoints import checkpoints
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.task_steps import labels_in, nodes_in
@@ -27,7 +28,9 @@ from airflow_flowopt.optimizer.tuning import tuned
 def next_plan(shape: Shape, catalog: Catalog, cores: int) -> Plan:
     """The one that the next run would use."""
     every_stage = [stage for segment in shape.segments for stage in stages(shape.flow, segment)]
-    return tuned(shape, catalog, cores, every_stage)[0]
+    found = tuned(shape, catalog, cores, every_stage)[0]
+    kept = (checkpoints(found, stage, cores, catalog.knowledge)[1] for stage in every_stage)
+    return replace(found, decisions=(*found.decisions, *(d for own in kept for d in own)))
 
 
 def written_plan(written: FlowSpec, catalog: Catalog, cores: int) -> Plan:
