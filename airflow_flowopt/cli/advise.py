@@ -67,7 +67,7 @@ def _lines(advice: Mapping[str, Any]) -> Iterator[str]:
         f"{estimate['tasks']} task{'s' * (estimate['tasks'] > 1)}"
     )
     if not advice["opted_in"]:
-        yield "To opt in, import annotate and optimize from airflow_flowopt, and end with:"
+        yield "With the DAG in `dag`, import annotate and optimize from airflow_flowopt, and end:"
         yield "    optimize(dag)"
 
 

@@ -83,17 +83,28 @@ class Adviser:
         return expected_seconds(shape_of(free, optimize=False))
 
     def _groups(self, shape: Shape) -> Iterator[dict[str, Any]]:
+        singles = [s for s in shape.segments if not s.lanes and not s.steps[1:]]
         for segment in shape.segments:
-            if segment.lanes or segment.steps[1:]:
-                is_chain = _is_chain(shape.flow, segment)
-                lines = (self._line(name, needs_cost=not is_chain) for name in segment.steps)
-                yield {
-                    "change": "merge" if is_chain else "batch",
-                    "tasks": list(segment.steps),
-                    "into": segment.task_id,
-                    "provided": "each is safe to run again",
-                    "annotations": [line for line in lines if line],
-                }
+            if not segment.lanes and not segment.steps[1:]:
+                continue
+            is_chain = _is_chain(shape.flow, segment)
+            lines = [self._line(name, needs_cost=not is_chain) for name in segment.steps]
+            # A task that waits for only some of a batch must look up how those ended.
+            lines += [
+                self._line(other.steps[0], needs_cost=True)
+                for other in singles
+                if not is_chain
+                and segment.task_id in other.needs
+                and not set(segment.steps) <= shape.flow.upstream(other.steps)
+            ]
+            is_guess = not is_chain and not self._known.keys() >= set(segment.steps)
+            yield {
+                "change": "merge" if is_chain else "batch",
+                "tasks": list(segment.steps),
+                "into": segment.task_id,
+                "provided": "each is safe to run again" + " and about that short" * is_guess,
+                "annotations": [line for line in lines if line],
+            }
 
     def _line(self, name: str, needs_cost: bool) -> str:
         said, facts = self._said[name], {}

@@ -15,6 +15,8 @@ from airflow_flowopt.rewriting.locking import Times
 _RUNS = 20
 # A task's duration includes its worker's start, which the shortest task shows, up to this.
 _LONGEST_START = 2.0
+# Runs by `dag.test()` have next to none, and say nothing of a scheduler.
+_LEAST_OVERHEAD = 0.5
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def history_of(dag: Any) -> RunHistory:
         len(runs),
         Times(
             {name: own for name, own in seconds.items() if name in dag.task_dict},
-            start + median(gaps) if gaps else None,
+            max(start + median(gaps), _LEAST_OVERHEAD) if gaps else None,
         ),
         median((run.end_date - run.start_date).total_seconds() for run in runs),
         median(sum(_gaps(run, by_run[run.run_id])) for run in runs),

@@ -140,8 +140,10 @@ class _Tasks:
         one, other = self.manners[first[-1]], self.manners[second[0]]
         if not self._shape.applies(MERGE_TASKS):
             return f"the rule {MERGE_TASKS} is off"
-        if one.alone or other.alone or first[-1] in self._lanes or second[0] in self._lanes:
-            return "one of them stays by itself"
+        if one.alone or other.alone:
+            return "one of them is left alone"
+        if first[-1] in self._lanes or second[0] in self._lanes:
+            return "one of them is mapped"
         if one.ends_group:
             return one.ends_group
         if differing := sorted({name for name, _ in set(one.settings) ^ set(other.settings)}):

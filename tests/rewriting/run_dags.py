@@ -1,0 +1,61 @@
+"""A script: runs a home's DAGs with Airflow's own `dag.test()`, and writes down how they ended."""
+
+import json
+import os
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from unittest import mock
+
+from airflow import settings
+from airflow.dag_processing import dagbag
+from airflow.dag_processing.bundles.manager import DagBundlesManager
+from airflow.models.asset import AssetEvent
+from airflow.models.task_state_store import TaskStateStoreModel as State
+from airflow.models.xcom import XComModelV2
+from sqlalchemy import select
+
+A_WEDNESDAY = datetime(2026, 1, 7, tzinfo=UTC)
+
+
+def ending(run):
+    with settings.Session() as session:
+        found = {"state": run.state, "tasks": {}, "xcoms": {}, "members": {}}
+        for ti in run.get_task_instances(session=session):
+            label = ti.task_id if ti.map_index < 0 else f"{ti.task_id}[{ti.map_index}]"
+            found["tasks"][label] = ti.state
+            rows = session.scalars(select(XComModelV2).filter_by(task_instance_id=ti.id))
+            found["xcoms"][label] = {row.key: row.value for row in rows}
+        records = select(State.value).filter_by(dag_id=run.dag_id, key="flowopt_members")
+        for record in session.scalars(records):
+            found["members"] |= json.loads(record)["members"]
+        events = session.scalars(select(AssetEvent).filter_by(source_dag_id=run.dag_id))
+        found["events"] = sorted([e.source_task_id, e.uri, json.dumps(e.extra)] for e in events)
+        return found
+
+
+def main(home, only):
+    DagBundlesManager().sync_bundles_to_db()
+    bag = dagbag.BundleDagBag(home / "dags", bundle_path=home / "dags", bundle_name="dags-folder")
+    dagbag.sync_bag_to_db(bag, "dags-folder", None)
+    found = {"errors": bag.import_errors, "dags": {}, "runs": {}}
+    for dag_id, dag in sorted(bag.dags.items()):
+        found["dags"][dag_id] = {
+            "tasks": sorted(dag.task_ids),
+            "upstream": {task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks},
+            "judging": sum(t.group.judges_upstream for t in dag.tasks if hasattr(t, "group")),
+            "doc": dag.doc_md or "",
+        }
+        if not only or Path(dag.fileloc).stem in only:
+            # It would parse and store the whole folder again for each DAG.
+            with mock.patch.multiple(
+                dagbag, BundleDagBag=mock.DEFAULT, sync_bag_to_db=mock.DEFAULT
+            ):
+                run = dag.test(A_WEDNESDAY, A_WEDNESDAY)
+            found["runs"][dag_id] = ending(run)
+    (home / "endings.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(Path(os.environ["AIRFLOW_HOME"]), sys.argv[1:])
+    os._exit(0)  # The API server inside this process does not end cleanly.
