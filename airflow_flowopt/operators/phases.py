@@ -1,6 +1,6 @@
-"""The transfer operators as `Flow.to_dag()` makes them: each runs a phase of a segment."""
+"""The operators that also stand alone, as `Flow.to_dag()` makes them for a part of a flow."""
 
-from airflow_flowopt.operators import transfers
+from airflow_flowopt.operators import recovery_point, transfers
 from airflow_flowopt.operators.segment import SegmentOperator
 
 
@@ -24,3 +24,7 @@ class StageOutOperator(_Phase, transfers.StageOutOperator):
 
 class MoveOperator(_Phase, transfers.MoveOperator):
     pass
+
+
+class RecoveryPointOperator(_Phase, recovery_point.RecoveryPointOperator):
+    ui_color = recovery_point.RecoveryPointOperator.ui_color

@@ -123,7 +123,7 @@ class TransferOperator(BaseOperator):
     def _read(self) -> op.Read | op.ReadTable:
         if self.source is not None:
             return op.Read(
-                _whole(self.source, self.source_conn_id), conn_id=self.source_conn_id or None
+                whole_path(self.source, self.source_conn_id), conn_id=self.source_conn_id or None
             )
         return op.ReadTable(
             str(self.source_conn_id), self.source_table or "", self.source_query or ""
@@ -132,7 +132,7 @@ class TransferOperator(BaseOperator):
     def _write(self) -> op.Write | op.WriteTable:
         if self.target is not None:
             return op.Write(
-                _whole(self.target, self.target_conn_id), conn_id=self.target_conn_id or None
+                whole_path(self.target, self.target_conn_id), conn_id=self.target_conn_id or None
             )
         assert self.mode
         table = str(self.target_conn_id), str(self.target_table)
@@ -157,7 +157,7 @@ def _count(arguments: Sequence[object]) -> int:
     return sum(argument is not None for argument in arguments)
 
 
-def _whole(path: object, conn_id: str | None) -> str:
+def whole_path(path: object, conn_id: str | None) -> str:
     if not isinstance(path, str | os.PathLike):
         raise FlowError(f"A path is text, not a {type(path).__name__}.")
     if not (text := str(path)) or not (conn_id or is_url(text) or os.path.isabs(text)):

@@ -24,13 +24,13 @@ def from_databases(planned: Plan, reads: Collection[str], stage: Collection[str]
                     yield node.name
 
 
-def from_parquet(planned: Plan, read: str, stage: Collection[str]) -> str | None:
-    """The last of the filters that follow a read. None if it would spare no column or row."""
+def from_parquet(planned: Plan, read: str, columns: int, stage: Collection[str]) -> str | None:
+    """The last filter right after a read of so many columns. None if nothing would be spared."""
     graph = planned.graph
     node = next(n for n in graph if n.step == read and isinstance(n.operation, op.Read))
     if not _on_the_worker(planned, node):
         return None
-    last = node.name if graph.live[node.name] < node.written_slots else None
+    last = node.name if len(graph.live[node.name]) < columns else None
     while len(takers := graph.consumers[node.name]) == 1:
         node = takers[0][0]
         is_filter = isinstance(node.operation, op.Filter) and not node.function

@@ -25,7 +25,7 @@ from airflow_flowopt.runtime.transfers.blame import blamed_on
 from airflow_flowopt.runtime.transfers.fetching import Found, copy_whole
 from airflow_flowopt.runtime.transfers.inbox import Arrival, Inbox, Outline
 from airflow_flowopt.runtime.transfers.sources import StagedSources
-from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
+from airflow_flowopt.runtime.workplace import Workplace
 
 # Each part of a file takes a request of its own, which a smaller file does not repay.
 _LEAST_BYTES_FOR_PARTS = 1 << 20
@@ -81,14 +81,20 @@ class StageIn:
     ) -> None:
         place, ranges = self._place, self._sources.ranges
         # What it keeps is for the task that it serves, and so outlasts this one's tidying.
-        place.folder = self._inbox.folder
-        place.checkpoints = place.folder.read(CHECKPOINTS, Checkpoints) or Checkpoints()
+        # A table may have been corrected since an earlier try, so nothing of that is taken up.
+        place.folder, place.checkpoints = self._inbox.folder, Checkpoints()
+        fetched: set[str] = set()
 
         def ends(planned: Plan) -> Collection[str]:
-            names = (source.step.name for source in parquet)
-            last = {name: leaving.from_parquet(planned, name, self._stage) for name in names}
+            last = {
+                name: leaving.from_parquet(planned, name, len(opened.scan.schema), self._stage)
+                for name, opened in place.catalog.sources.items()
+                if any(source.step.name == name for source in parquet)
+            }
             self._pruned = {name for name, node in last.items() if node}
-            from_tables = leaving.from_databases(planned, tables, self._stage)
+            from_tables = list(leaving.from_databases(planned, tables, self._stage))
+            graph = planned.graph
+            fetched.update(graph[name].step for end in from_tables for name in graph.ancestors[end])
             return [*filter(None, last.values()), *from_tables]
 
         try:
@@ -101,7 +107,12 @@ class StageIn:
                 raise
             # As with a bad row. What that means is for the task that computes to find out.
             place.host.log(f"No step has run ahead, as one failed. {str(error).splitlines()[0]}")
-            self._pruned = set()
+            self._pruned, place.checkpoints = set(), Checkpoints()
+            fetched.clear()
+        if tables:
+            from airflow_flowopt.runtime.transfers import described
+
+            described.leave(place, place.folder, fetched.intersection(tables))
         for source in (source for source in parquet if source.step.name in self._pruned):
             opened = place.catalog.sources[source.step.name]
             outline = Outline(opened.scan, opened.distinct)
