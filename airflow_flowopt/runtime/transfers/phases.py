@@ -94,10 +94,18 @@ def _carried(shape: Shape, served: Segment) -> tuple[list[str], list[str]]:
 
 
 def _take_up(place: Workplace, inbox: Inbox, reads: list[str], sources: StagedSources) -> None:
-    own, is_retry = place.checkpoints, bool(place.checkpoints.tunings)
-    for step in map(place.program.shape.flow.by_name.__getitem__, reads):
-        if isinstance(step.operation, op.Read):
-            sources.offer(step, if_unchanged=is_retry)
-    if ahead := inbox.folder.read(CHECKPOINTS, Checkpoints):
-        done, tunings = {**ahead.done, **own.done}, {**ahead.tunings, **own.tunings}
-        place.checkpoints = replace(own, done=done, tunings=tunings)
+    own, steps = place.checkpoints, place.program.shape.flow.by_name
+    tables = [name for name in reads if isinstance(steps[name].operation, op.ReadTable)]
+    for name in (name for name in reads if name not in tables):
+        sources.offer(steps[name], if_unchanged=bool(own.tunings))
+    with suppress(FlowError):  # Then the sources are read here.
+        if (ahead := inbox.folder.read(CHECKPOINTS, Checkpoints)) is None:
+            return
+        # Rows on which an earlier try has built stand, even if they were fetched again since.
+        has_built = place.is_retry = not own.done.keys() <= ahead.done.keys()
+        done = {**ahead.done, **own.done} if has_built else ahead.done
+        place.checkpoints = replace(own, done=done, tunings={**ahead.tunings, **own.tunings})
+        if tables:
+            from airflow_flowopt.runtime.transfers import described
+
+            described.take_up(place, inbox.folder, tables)
