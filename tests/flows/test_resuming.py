@@ -116,13 +116,13 @@ def test_max_calls_holds_over_the_retries_of_a_run(here, script):
     @udf(external=True, max_calls=3, concurrency=1)
     def ask(n: int) -> int:
         script.calls.append(n)
-        if n == 2 and script.fails:
+        if n == 3 and script.fails:
             raise OSError("not yet")
         return n
 
     flow = here.flow()
-    here.table(flow, n=[1, 2]).derive(m=ask).write("out.parquet")
+    here.table(flow, n=[1, 2, 3]).derive(m=ask).write("out.parquet")
     fail_once(here, flow, script)
     with pytest.raises(FlowError, match="max_calls"):
         here.run(flow, run_id="one")
-    assert script.calls == [1, 2, 1]
+    assert script.calls == [1, 2, 3]
