@@ -1,13 +1,14 @@
 """A task's sources and outputs as Airflow inlets and outlets, and as OpenLineage datasets.
 
-They are references to assets by URI. An asset of our own would clash with one that the author has
-given the same URI and another name, and Airflow fails the tasks of whichever loses.
+Outlets are references to assets by URI. An asset of our own would clash with one that the author has
+given the same URI and another name, and Airflow fails the tasks of whichever loses. It also fails a
+task whose inlet refers to no asset, so an inlet only names its URI.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,14 @@ def fixed_uri(operation: op.Operation, base: str) -> str | None:
 
 
 @dataclass(frozen=True)
+class Inlet:
+    uri: str
+
+    def __str__(self) -> str:
+        return self.uri
+
+
+@dataclass(frozen=True)
 class Lineage:
     """Of one task."""
 
@@ -54,12 +63,13 @@ class Lineage:
     """The condition on assets that starts the DAG, if it has one."""
 
     def inlets(self) -> list[Any]:
-        return self._ports(self._reads(), None)
+        return self._ports(self._reads(), None, Inlet)
 
     def outlets(self, host: Host | None = None, skipped: Collection[str] = ()) -> list[Any]:
         """With a host, also the very files and tables. None of them starts its own DAG again."""
         own = set(_uris_in(self.schedule))
-        return [port for port in self._ports(self._writes(skipped), host) if port.uri not in own]
+        ports = self._ports(self._writes(skipped), host, lambda uri: Asset.ref(uri=uri))
+        return [port for port in ports if port.uri not in own]
 
     def openlineage(self, host: Host, skipped: Collection[str] = ()) -> Any:
         from airflow.providers.openlineage.extractors import OperatorLineage
@@ -79,14 +89,16 @@ class Lineage:
         found = (s for s in self.steps if isinstance(s.operation, op.Write | op.WriteTable))
         return [step for step in found if step.name not in skipped]
 
-    def _ports(self, steps: Iterable[Step], host: Host | None) -> list[Any]:
+    def _ports(
+        self, steps: Iterable[Step], host: Host | None, port: Callable[[str], Any]
+    ) -> list[Any]:
         ports: dict[str, Any] = {}
         for step in steps:
             if asset := self.assets.get(step.name):
                 ports[asset.uri] = asset
             for uri in (fixed_uri(step.operation, self.base), host and self._real_uri(step, host)):
                 if uri:
-                    ports.setdefault(uri, Asset.ref(uri=uri))
+                    ports.setdefault(uri, port(uri))
         return list(ports.values())
 
     def _real_uri(self, step: Step, host: Host) -> str | None:

@@ -15,5 +15,8 @@ publisher_dag = publisher.to_dag()
 
 numbers = Asset(name="numbers", uri=f"file://{SHARED}/numbers")
 subscriber = Flow("subscriber", schedule=[numbers], base=SHARED)
-subscriber.read("numbers/*.csv").aggregate(total="sum(n)").write("total.csv")
+# No asset has the URI of the second source.
+subscriber.read("numbers/20*.csv").union(subscriber.read("more.csv")).aggregate(
+    total="sum(n)"
+).write("total.csv")
 subscriber_dag = subscriber.to_dag()
