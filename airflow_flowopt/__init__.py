@@ -26,6 +26,7 @@ __all__ = [
     "option",
     "param",
     "plan_together",
+    "plan_together",
     "resource",
     "udf",
 ]

@@ -23,6 +23,7 @@ def get_provider_info() -> dict[str, Any]:
             {
                 "integration-name": "flowopt",
                 "python-modules": [
+                    "airflow_flowopt.operators.recovery_point",
                     "airflow_flowopt.operators.segment",
                     "airflow_flowopt.operators.transfers",
                 ],

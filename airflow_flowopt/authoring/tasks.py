@@ -16,7 +16,12 @@ from airflow_flowopt.operators.fan_out import DealOperator, ShareOperator, Shari
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook, settings_of
 from airflow_flowopt.operators.lineage import Lineage
-from airflow_flowopt.operators.phases import MoveOperator, StageInOperator, StageOutOperator
+from airflow_flowopt.operators.phases import (
+    MoveOperator,
+    RecoveryPointOperator,
+    StageInOperator,
+    StageOutOperator,
+)
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
@@ -28,6 +33,7 @@ _OPERATORS: Mapping[Role, type[SegmentOperator]] = {
     "stage_in": StageInOperator,
     "stage_out": StageOutOperator,
     "move": MoveOperator,
+    "recovery_point": RecoveryPointOperator,
     "deal": DealOperator,
 }
 

@@ -4,13 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_flowopt.operators.recovery_point import RecoveryPointOperator
     from airflow_flowopt.operators.segment import SegmentOperator
     from airflow_flowopt.operators.transfers import MoveOperator, StageInOperator, StageOutOperator
 
-__all__ = ["MoveOperator", "SegmentOperator", "StageInOperator", "StageOutOperator"]
+__all__ = [
+    "MoveOperator",
+    "RecoveryPointOperator",
+    "SegmentOperator",
+    "StageInOperator",
+    "StageOutOperator",
+]
 
 _MODULES = {
     "MoveOperator": "transfers",
+    "RecoveryPointOperator": "recovery_point",
     "SegmentOperator": "segment",
     "StageInOperator": "transfers",
     "StageOutOperator": "transfers",
