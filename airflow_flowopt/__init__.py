@@ -26,7 +26,6 @@ __all__ = [
     "option",
     "param",
     "plan_together",
-    "plan_together",
     "resource",
     "udf",
 ]

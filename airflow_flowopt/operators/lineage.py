@@ -1,8 +1,8 @@
 """A task's sources and outputs as Airflow inlets and outlets, and as OpenLineage datasets.
 
-Outlets are references to assets by URI. An asset of our own would clash with one that the author has
-given the same URI and another name, and Airflow fails the tasks of whichever loses. It also fails a
-task whose inlet refers to no asset, so an inlet only names its URI.
+Outlets are references to assets by URI. An asset of our own would clash with one to which the
+author gave the same URI and another name, and Airflow fails the tasks of whichever loses. It also
+fails a task whose inlet refers to no asset, so an inlet only names its URI.
 """
 
 from __future__ import annotations
