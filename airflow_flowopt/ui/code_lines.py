@@ -10,6 +10,7 @@ from airflow_flowopt.model.operations import Task
 Line = dict[str, str]
 
 _MEASURED = "Runs have measured this step, and measurements overrule what is stated here."
+_UNSEEN = "Its operator or settings may still keep it a task of its own."
 _TRUSTED = "This is a promise about the code, which flowopt takes on trust."
 
 
@@ -30,11 +31,12 @@ def lines_for_step(
     figures = {name: change[name] for name in ("cost", "selectivity")}
     effect, at = change["effect"], f"on {step.name}" + f", {step.origin}" * bool(step.origin)
     stated = _MEASURED if is_measured and _keywords(figures) else ""
-    trusted = _TRUSTED if effect in ("pure", "external") else ""
+    trusted = _TRUSTED if effect not in (None, "unknown") else ""
     if isinstance(step.operation, Task):
-        if keywords := _keywords({"pure": effect and effect == "pure", **figures}):
+        promises = {"pure": False, "idempotent": False} if effect == "unknown" else {effect: True}
+        if keywords := _keywords({**(promises if effect else {}), **figures}):
             call = f"annotate(task, {keywords})" if rewritten else f"flow.task(..., {keywords})"
-            yield _line(call, at, trusted, stated)
+            yield _line(call, at, trusted, _UNSEEN * bool(trusted), stated)
         return
     on_function = figures if function and not is_whole_step else {}
     if function and (effect or _keywords(on_function)):

@@ -111,6 +111,6 @@ def _tries(dag_id: str, run_ids: Collection[str]) -> dict[str, list[Try]]:
     )
     found: dict[str, list[Try]] = {}
     with create_session(scoped=False) as session:
-        for run_id, *facts in session.execute(query):
-            found.setdefault(run_id, []).append(Try(*facts))
+        for row in session.execute(query):
+            found.setdefault(row.run_id, []).append(Try(*row[1:]))
     return found

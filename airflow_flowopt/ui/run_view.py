@@ -83,6 +83,11 @@ def run_view(
         "origins": {step.name: step.origin for step in flow.written.steps},
         "graph": graph,
         "decisions": decisions_of(shape, [d for drawing in recorded for d in drawing.decisions]),
+        "failed_elsewhere": [
+            {"airflow_id": t.task_id, "map_index": t.map_index, "number": t.number}
+            for t in run.tries
+            if t.is_latest and t.state == "failed" and t.task_id not in flow.task_ids.values()
+        ],
         "is_unrecorded": not recorded and any(_lacks_trace(t, shape) for t in tasks.values()),
     }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -16,6 +16,7 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.optimizer.lowering import lower
 from airflow_flowopt.optimizer.shaping import shape_of
+from airflow_flowopt.rewriting.obstacles import NOT_ANNOTATED
 from airflow_flowopt.ui.code_lines import lines_for_flow, lines_for_step
 from airflow_flowopt.ui.offers import assumed_engines
 from airflow_flowopt.ui.plan_view import View, plan_view
@@ -30,7 +31,7 @@ class StepChange(BaseModel):
     label: str
     cost: _Amount | None = None
     selectivity: _Amount | None = None
-    effect: Effect | None = None
+    effect: Effect | Literal["idempotent"] | None = None
     engine: str | None = None
 
 
@@ -101,7 +102,8 @@ def _target(graph: Graph, change: StepChange) -> _Target:
     others = (node for node in work if node.step == nodes[0].step and node not in nodes)
     target = _Target(change, tuple(nodes), next(others, None) is None)
     is_task = isinstance(target.costly.operation, op.Task)
-    if change.effect and not (target.costly.function or (is_task and change.effect != "external")):
+    is_foreign_to_it = change.effect == ("external" if is_task else "idempotent")
+    if change.effect and (is_foreign_to_it or not (is_task or target.costly.function)):
         raise FlowError(f"'{change.label}' cannot be declared {change.effect}.")
     if change.selectivity is not None and not is_task and not target.selective:
         raise FlowError(f"'{change.label}' gives one row for each that it takes.")
@@ -112,12 +114,11 @@ def _changed(flow: FlowSpec, targets: Sequence[_Target], asked: WhatIf) -> FlowS
     steps = dict(flow.by_name)
     for target in targets:
         change, name = target.change, target.costly.step
-        if function := change.effect and target.costly.function:
-            steps = {n: _declared(step, function.name, change.effect) for n, step in steps.items()}
-        elif change.effect and isinstance(task := steps[name].operation, op.Task):
-            steps[name] = replace(
-                steps[name], operation=replace(task, pure=change.effect == "pure")
-            )
+        effect, function = change.effect, target.costly.function
+        if effect and effect != "idempotent" and function:
+            steps = {n: _declared(step, function.name, effect) for n, step in steps.items()}
+        elif effect:
+            steps[name] = _annotated(steps[name], effect)
         hinted = {"engine", "cost", "selectivity"} if target.is_whole_step else {"engine"}
         hints = replace(steps[name].hints, **change.model_dump(include=hinted, exclude_none=True))
         if change.selectivity is not None and target.nodes[0].inputs:
@@ -127,11 +128,20 @@ def _changed(flow: FlowSpec, targets: Sequence[_Target], asked: WhatIf) -> FlowS
     return replace(flow, steps=tuple(steps.values()), policy=replace(flow.policy, **limits))
 
 
-def _declared(step: Step, name: str, effect: Effect | None) -> Step:
+def _annotated(step: Step, effect: str) -> Step:
+    """Nobody has looked at what else might keep an unannotated operator alone."""
+    task, is_free = step.operation, effect != "unknown"
+    assert isinstance(task, op.Task)
+    if task.manner and is_free != (task.pure or task.idempotent) and not step.options.keep:
+        task = replace(task, manner=replace(task.manner, alone="" if is_free else NOT_ANNOTATED))
+    return replace(step, operation=replace(task, pure=effect == "pure", idempotent=is_free))
+
+
+def _declared(step: Step, name: str, effect: Effect) -> Step:
     """A decorator speaks for every use of its function."""
 
     def declared(function: Function) -> Function:
-        return replace(function, effect=effect) if effect and function.name == name else function
+        return replace(function, effect=effect) if function.name == name else function
 
     def value(given: str | Function) -> str | Function:
         return declared(given) if isinstance(given, Function) else given
@@ -151,13 +161,19 @@ def _declared(step: Step, name: str, effect: Effect | None) -> Step:
 def _shape(written: FlowSpec, changed: FlowSpec, shape: Shape) -> Shape:
     """The deployed tasks, which a lock file may have chosen, unless the change calls for others."""
     before, after = (shape_of(f, shape.optimized, shape.disabled_rules) for f in (written, changed))
-    if shape.segments == before.segments or before.segments != after.segments:
+    if _tasks(shape) == _tasks(before) or _tasks(before) != _tasks(after):
         return after
+    new = {step.name: step for step in changed.steps if step != written.by_name[step.name]}
     steps = (
-        replace(step, operation=(new := changed.by_name[step.name]).operation, hints=new.hints)
-        for step in shape.flow.steps
+        replace(s, operation=new[s.name].operation, hints=new[s.name].hints) if s.name in new else s
+        for s in shape.flow.steps
     )
     return replace(shape, flow=replace(shape.flow, steps=tuple(steps), policy=changed.policy))
+
+
+def _tasks(shape: Shape) -> object:
+    operations = (step.operation for step in shape.flow.steps)
+    return shape.segments, [task.option for task in operations if isinstance(task, op.Task)]
 
 
 def _supposed(

@@ -1,6 +1,7 @@
 """What the run's tab makes of Airflow's states together with the tasks' records."""
 
 from datetime import UTC, datetime
+from itertools import pairwise
 from uuid import uuid4
 
 import pytest
@@ -51,7 +52,7 @@ def test_steps_not_yet_planned_hang_on_to_those_that_ran(flow):
     assert states(view) == ["success", "running", "waiting", "waiting"]
     ids = [box["id"] for box in view["graph"]["boxes"]]
     arrows = [(arrow["source"], arrow["target"]) for arrow in view["graph"]["arrows"]]
-    assert arrows == list(zip(ids, ids[1:], strict=False))
+    assert arrows == list(pairwise(ids))
 
 
 def test_a_killed_task_blames_the_step_that_was_running(flow):

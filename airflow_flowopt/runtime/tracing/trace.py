@@ -62,7 +62,7 @@ class Trace:
         self._tasks: dict[str, Measure] = {}
         self._marks: dict[str, Mapping[str, str]] = {}
         self._progress: dict[str, tuple[int, int | None]] = {}
-        self._label = ""
+        self._label, self._ended = "", 0.0
         self._failure: Failure | None = None
         self._quotes: tuple[Quote, ...] = ()
         self._refusals: dict[str, dict[str, str]] = {}
@@ -124,6 +124,7 @@ class Trace:
             )
 
     def end(self, error: BaseException | None) -> None:
+        self._ended = time.time()
         if error is None:
             self._current = None
         elif self._failure is None:
@@ -154,15 +155,20 @@ class Trace:
         for box in stage.drawing.boxes:
             state = self._state_of(box, [states[name] for name in box.nodes])
             measure = Measure(state, marks=marks.get(box.label, {}))
+            since = min((begun[name] for name in box.nodes if name in begun), default=None)
             if state == "running":
-                since = min((begun[name] for name in box.nodes if name in begun), default=None)
                 measure = replace(measure, since=since, progress=self._progress.get(box.label))
+            elif state == "failed" and since:
+                rows_in = report.flow(graph, [graph[name] for name in box.nodes])[0]
+                is_last = box.label == self._label  # Otherwise later steps ran in its time.
+                seconds = self._ended - since if is_last else None
+                measure = replace(measure, rows_in=rows_in, seconds=seconds)
             elif state in ("success", "restored", "discarded"):
                 measure = _counted(measure, box, graph, report, queries)
             yield box.id, measure
 
     def _states(
-        self, stage: _Stage, begun: Mapping[str, float], ran: Collection[str]
+        self, stage: _Stage, begun: dict[str, float], ran: Collection[str]
     ) -> dict[str, State]:
         """Of each node. One that was merged into a query runs when a later node needs its rows."""
         graph, restored, is_over = stage.graph, set(stage.restored), stage is not self._current

@@ -8,10 +8,10 @@ function roundedUp(value) {
 }
 
 // Gives the picture, and the height at which a value stands in it.
-function plot(title, most, shown) {
-  const top = roundedUp(most);
-  const y = (value) => PLOT.top + (1 - value / top) * (PLOT.height - PLOT.top - PLOT.bottom);
-  const rules = [0, top / 2, top].map((value) => [
+function plot(title, most, shown, least = 0) {
+  const height = PLOT.height - PLOT.top - PLOT.bottom;
+  const y = (value) => PLOT.top + (1 - (value - least) / (most - least || 1)) * height;
+  const rules = [least, (least + most) / 2, most].map((value) => [
     svg("line", { class: "rule", x1: PLOT.left, x2: PLOT.width - PLOT.right, y1: y(value), y2: y(value) }),
     svg("text", { class: "end", x: PLOT.left - 6, y: y(value) + 4 }, value ? shown(value) : "0"),
   ]);
@@ -24,7 +24,7 @@ const belowPlot = (x, text, anchor) =>
 const moment = (text) => `${text.slice(0, 16).replace("T", " ")} UTC`;
 
 function historyChart(runs, current) {
-  const [chart, y] = plot("Run times", Math.max(...runs.map((run) => run.seconds ?? 0)), duration);
+  const [chart, y] = plot("Run times", roundedUp(Math.max(...runs.map((run) => run.seconds ?? 0))), duration);
   const slot = Math.min((PLOT.width - PLOT.left - PLOT.right) / runs.length, 44);
   let changes = 0;
   runs.forEach((run, index) => {
@@ -79,23 +79,27 @@ function historyCard({ runs, against_written, against_last_plan }, current) {
   );
 }
 
+// Its axes span only the front, whose points are often close together and far from zero.
 function frontChart(points) {
-  const [chart, y] = plot("Time and money", Math.max(...points.map((p) => p.dollars)), money);
-  const longest = roundedUp(Math.max(...points.map((point) => point.seconds)));
-  const x = (seconds) => PLOT.left + (seconds / longest) * (PLOT.width - PLOT.left - PLOT.right);
+  const range = (name) => [Math.min, Math.max].map((end) => end(...points.map((p) => p[name])));
+  const [[shortest, longest], [cheapest, dearest]] = [range("seconds"), range("dollars")];
+  const [chart, y] = plot("Time and money", dearest, money, cheapest);
+  const room = PLOT.width - PLOT.left - PLOT.right - 24;
+  const x = (seconds) => PLOT.left + 10 + ((seconds - shortest) / (longest - shortest || 1)) * room;
   const steps = points.map((p, i) => (i ? `H${x(p.seconds)}V` : `M${x(p.seconds)},`) + y(p.dollars));
   chart.append(
     svg("path", { class: "front", d: steps.join("") }),
-    belowPlot(x(0), "0", "start"),
-    belowPlot(x(longest / 2), duration(longest / 2), "middle"),
+    belowPlot(x(shortest), duration(shortest), "start"),
     belowPlot(x(longest), duration(longest), "end"),
   );
+  let labelled = [-Infinity, 0];
   points.forEach((point, index) => {
     const [cx, cy] = [x(point.seconds), y(point.dollars)];
-    chart.append(
-      svg("circle", { class: point.chosen && "chosen", cx, cy, r: 5 }, svg("title", null, priced(point))),
-      svg("text", { x: cx + 6, y: cy - 7 }, index + 1),
-    );
+    const title = svg("title", null, `Plan ${index + 1}: ${priced(point)}`);
+    chart.append(svg("circle", { class: point.chosen && "chosen", cx, cy, r: 4 }, title));
+    if (Math.hypot(cx - labelled[0], cy - labelled[1]) < 16) return;
+    chart.append(svg("text", { x: cx + 6, y: cy - 5 }, index + 1));
+    labelled = [cx, cy];
   });
   return chart;
 }

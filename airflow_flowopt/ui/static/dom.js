@@ -28,7 +28,7 @@ const card = (title, ...children) =>
 function table(headings, rows) {
   const cell = (tag) => (content, column) =>
     html(tag, { class: headings[column].startsWith("#") && "number" }, content);
-  const titles = headings.map((heading) => heading.replace("#", ""));
+  const titles = headings.map((heading) => heading.replace(/^#/, ""));
   return html(
     "table",
     null,

@@ -48,8 +48,11 @@ function precedenceCard(edges, selectLabel) {
 function frontCard(points) {
   const title = "Time and money";
   if (points.length < 2) return card(title, quiet("No other plan is faster or cheaper than this one."));
+  // Only what differs between the plans is worth reading.
+  const varies = (read) => new Set(points.map((point) => String(read(point)))).size > 1;
+  const steps = Object.keys(points[0].choices).filter((step) => varies((p) => p.choices[step]));
   const way = ({ choices, engines }) =>
-    [...Object.entries(choices).map(([step, option]) => `${step}: ${option}`), ...engines].join(", ");
+    [...steps.map((step) => choices[step]), ...(steps.length && !varies((p) => p.engines) ? [] : engines)].join(", ");
   const rows = points.map((point, index) => [
     index + 1,
     [point.chosen && [pill("chosen"), " "], way(point)],
@@ -60,7 +63,7 @@ function frontCard(points) {
     title,
     quiet("Estimated. No plan is both faster and cheaper than one of these."),
     frontChart(points),
-    table(["Plan", "Choices", "#Time", "#Cost"], rows),
+    table(["Plan", steps.length ? `For ${clipped(steps.join(", "), 80)}` : "Engines", "#Time", "#Cost"], rows),
   );
 }
 

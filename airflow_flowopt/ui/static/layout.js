@@ -62,11 +62,12 @@ function frameOf(task, boxes, places, size) {
 
 // From the bottom of one box to the top of another, upright at both ends and at each bend.
 function pathOf(from, bends, to, size) {
-  const towards = (box, other) =>
-    box.x + Math.max(-size.width / 3, Math.min(size.width / 3, (other.x - box.x) / 3));
+  // Arrows arrive near the middle, clear of the badge at a box's top right.
+  const towards = (box, other, right) =>
+    box.x + Math.max(-size.width / 4, Math.min(right, (other.x - box.x) / 3));
   const between = bends.length > 1 ? bends.slice(1, -1) : [];
-  const start = { x: towards(from, between[0] ?? to), y: from.y + size.height / 2 };
-  const end = { x: towards(to, between.at(-1) ?? from), y: to.y - size.height / 2 - 5 };
+  const start = { x: towards(from, between[0] ?? to, size.width / 4), y: from.y + size.height / 2 };
+  const end = { x: towards(to, between.at(-1) ?? from, 10), y: to.y - size.height / 2 - 5 };
   let [last, path] = [start, `M${start.x},${start.y}`];
   for (const point of [...between, end]) {
     const middle = (last.y + point.y) / 2;

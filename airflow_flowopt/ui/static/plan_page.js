@@ -38,7 +38,9 @@ class PlanPage {
         ? html(
             "p",
             null,
-            `${counted(written.tasks.length, this.plan.rewritten ? "task" : "step")} in ${tasks(chosen)}. `,
+            this.plan.rewritten
+              ? `${tasks(written)} run as ${chosen.tasks.length}. `
+              : `${counted(written.tasks.length, "step")} in ${tasks(chosen)}. `,
             pill("estimated"),
             ` ${priced(chosen.estimate)} against ${priced(written.estimate)} as written: ${saving} time.`,
           )
@@ -164,7 +166,7 @@ class PlanPage {
       const others = alternativesCard(found.alternatives, selectLabel);
       return [others, frontCard(found.pareto), proposalCard(found)];
     }, failure("Alternatives"));
-    fill(this.cards, html("div", null, cards), html("div", null, this.precedence?.element, history));
+    fill(this.cards, html("div", null, cards), html("div", null, history, this.precedence?.element));
   }
 }
 
@@ -172,7 +174,10 @@ const failure = (title) => (error) => card(title, quiet(error.message));
 
 function lineOf(box) {
   if (box.engine === "transfer") return box.kind;
-  if (box.engine === "airflow") return `${duration(box.seconds)}, ${box.option || box.text.split(".").at(-1)}`;
+  if (box.engine === "airflow" || (box.kind === "output" && !box.inputs.length)) {
+    const name = box.option || box.text.split(".").at(-1);
+    return box.seconds >= 0.001 ? `${duration(box.seconds)}, ${name}` : name;
+  }
   const what = box.option || (box.seconds >= 0.1 ? `${duration(box.seconds)} work` : box.kind);
   return `${about(box.rows_out)} rows, ${box.engine === "duckdb" ? what : `on ${box.engine}`}`;
 }

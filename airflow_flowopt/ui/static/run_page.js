@@ -109,7 +109,7 @@ class RunPage {
   }
 
   warnings() {
-    const { graph, run, is_unrecorded } = this.view;
+    const { graph, run, is_unrecorded, failed_elsewhere: others } = this.view;
     const failedTasks = graph.tasks.filter((task) => ["failed", "up_for_retry"].includes(task.state));
     const story = (task) => {
       const box = graph.boxes.find((b) => b.task === task.id && BROKEN.includes(b.run.state));
@@ -133,6 +133,13 @@ class RunPage {
     return [
       failedTasks.slice(0, 3).map(story),
       failedTasks.length > 3 && notice("bad", `${failedTasks.length - 3} more tasks failed.`),
+      !failedTasks.length &&
+        others.length > 0 &&
+        notice(
+          "bad",
+          `No step of this flow failed, but the task ${others[0].airflow_id} did. `,
+          logLink("Open the log", run.id, others[0], others[0].number),
+        ),
       is_unrecorded && notice("warning", unseen),
     ];
   }

@@ -34,6 +34,7 @@ function whatIfForm(title, fields, onask) {
 const EFFECTS = [
   ["pure", "pure"],
   ["external", "external"],
+  ["idempotent", "idempotent"],
   ["unknown", "not annotated"],
 ];
 
@@ -42,9 +43,9 @@ function stepForm(box, asked, engines, onask) {
   const isTask = box.engine === "airflow";
   const isAnnotated = isTask || EFFECTS.some(([, word]) => box.traits.includes(word));
   const changesCount = isTask || box.traits.some((word) => /^may (drop|add) rows/.test(word));
-  const effects = EFFECTS.filter(([key]) => !isTask || key !== "external");
+  const effects = EFFECTS.filter(([key]) => key !== (isTask ? "external" : "idempotent"));
   const fields = [
-    numberField("cost", isTask ? "Cost" : "Seconds a row", asked.cost, now(box.seconds / (box.calls || box.rows_in))),
+    numberField("cost", isTask ? "Cost, seconds" : "Seconds a row", asked.cost, now(box.seconds / (box.calls || box.rows_in))),
     changesCount &&
       numberField("selectivity", "Selectivity", asked.selectivity, now(box.rows_out / box.rows_in)),
     isAnnotated && choiceField("effect", "Annotation", asked.effect, effects),
