@@ -97,6 +97,17 @@ def test_a_failure_leaves_earlier_writes_unpublished_and_later_steps_waiting(her
     assert (trace.failure.label, trace.failure.error) == ("strict", "ValueError")
 
 
+def test_a_later_failure_does_not_take_back_a_write_that_was_published(here, traced):
+    flow = here.flow()
+    written = here.table(flow, n=[1]).write("first.parquet")
+    written >> (missing := flow.read("missing.csv"))
+    missing.write("second.parquet")
+    trace = traced(flow)
+    assert (here.folder / "first.parquet").exists()
+    assert states(trace) == {"read_input": "success", "write_first": "success"}
+    assert trace.failure.label == "read_missing"
+
+
 def test_a_retry_shows_what_it_took_over(here, traced):
     flow = here.flow()
     rows = here.table(flow, word=["1", "2"]).derive(n=strict)

@@ -44,6 +44,7 @@ class _Stage:
     results: Mapping[str, Schema]
     refusals: Mapping[str, Mapping[str, str]]
     begun: dict[str, float] = field(default_factory=dict)
+    is_over: bool = False
 
     @cached_property
     def drawing(self) -> Drawing:
@@ -58,7 +59,8 @@ class Trace:
     def __init__(self, cores: int = 1) -> None:
         self._cores = cores
         self._stages: dict[tuple[str, ...], _Stage] = {}
-        self._current: _Stage | None = None
+        self._open: list[_Stage] = []
+        """A stage may have another compute a lost input for it."""
         self._tasks: dict[str, Measure] = {}
         self._marks: dict[str, Mapping[str, str]] = {}
         self._progress: dict[str, tuple[int, int | None]] = {}
@@ -90,11 +92,17 @@ class Trace:
         """A stage begins, or begins again, and will fill in its report and what it restores."""
         refusals = {step: dict(self._refusals[step]) for step in steps if step in self._refusals}
         stage = _Stage(plan, tuple(steps), graph, report, restored, results, refusals)
-        self._current = self._stages[stage.steps] = stage
+        self._stages[stage.steps] = stage
+        self._open = [*(other for other in self._open if other.steps != stage.steps), stage]
 
     def at(self, node: Node) -> None:
-        assert self._current
-        self._current.begun[node.name], self._label = time.time(), node.label
+        if self._open:
+            self._open[-1].begun[node.name], self._label = time.time(), node.label
+
+    def finish(self) -> None:
+        """The stage has published its writes, and what fails from here on is none of its steps."""
+        if self._open:
+            self._open.pop().is_over, self._label = True, ""
 
     def progress(self, label: str, done: int, total: int | None) -> None:
         self._progress[label] = done, total
@@ -125,9 +133,7 @@ class Trace:
 
     def end(self, error: BaseException | None) -> None:
         self._ended = time.time()
-        if error is None:
-            self._current = None
-        elif self._failure is None:
+        if error is not None and self._failure is None:
             label = error.step if isinstance(error, StepError) else self._label
             self._failure = Failure(label, error_name(error))
 
@@ -171,7 +177,7 @@ class Trace:
         self, stage: _Stage, begun: dict[str, float], ran: Collection[str]
     ) -> dict[str, State]:
         """Of each node. One that was merged into a query runs when a later node needs its rows."""
-        graph, restored, is_over = stage.graph, set(stage.restored), stage is not self._current
+        graph, restored, is_over = stage.graph, set(stage.restored), stage.is_over
         spared = {name for last in restored for name in graph.ancestors[last]}
         needed = graph.ancestors[next(reversed(begun))] if begun else frozenset()
         found: dict[str, State] = {}
@@ -179,8 +185,8 @@ class Trace:
             name, is_write = node.name, isinstance(node.operation, op.Write | op.WriteTable)
             if name in restored or (name in spared and name not in ran and name not in begun):
                 found[name] = "restored"
-            elif name in ran and is_write and not is_over:
-                # A stage publishes all of its writes at its end.
+            elif name in ran and is_write and name not in stage.report.notes and not is_over:
+                # A stage publishes its writes at its end, and then notes each.
                 found[name] = "discarded" if self._failure else "running"
             elif name in ran:
                 found[name] = "success"

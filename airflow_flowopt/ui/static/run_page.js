@@ -113,14 +113,16 @@ class RunPage {
     const failedTasks = graph.tasks.filter((task) => ["failed", "up_for_retry"].includes(task.state));
     const story = (task) => {
       const box = graph.boxes.find((b) => b.task === task.id && BROKEN.includes(b.run.state));
-      const number = task.tries.at(-1)?.number;
+      const { number, failed_at } = task.tries.at(-1) ?? {};
+      // A task that fetches or publishes for another can fail at one of that task's steps.
+      const named = graph.boxes.find((each) => each.label === failed_at) ?? box;
       const how = box?.run.was_cut_off
         ? " was running when its task was cut off"
         : ` failed${box?.run.error ? ` with ${box.run.error}` : ""}`;
       return notice(
         task.state === "failed" ? "bad" : "warning",
         box
-          ? ["Step ", button(box.label, () => this.select(box), { class: "step" }), `${how}, in task `]
+          ? ["Step ", button(named.label, () => this.select(named), { class: "step" }), `${how}, in task `]
           : "No step is known to be at fault for the failure of task ",
         `${task.airflow_id}${number ? `, try ${number}` : ""}. `,
         task.state === "up_for_retry" && "It will be tried again. ",
