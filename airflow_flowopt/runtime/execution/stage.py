@@ -145,6 +145,7 @@ class Stage:
                 graph, evaluator.report, evaluator.relations, place.session, beliefs, elapsed
             )
             self._publish()
+        place.trace.finish()
         resumption.record()
         for node in self._own:
             if isinstance(node.operation, op.Handoff) and node.name in self._kept:
