@@ -125,6 +125,9 @@ class Engine(Protocol[Handle]):
     def refusal(self, work: Work) -> str | None:
         """Why it might not give DuckDB's rows for this node. It reads no row to decide."""
 
+    def start(self) -> None:
+        """Get ready for a statement. The time that this takes is not put down to its rows."""
+
     def load(self, rows: Local, *, ordered: bool) -> Handle:
         """Move rows in. With `ordered`, their order is to be kept."""
 

@@ -64,6 +64,7 @@ _ON_TWO: Sequence[Sequence[op.Operation]] = (
     _query("FROM l WHERE k IN (SELECT k FROM r) AND s NOT IN (SELECT t FROM r WHERE k < 3)"),
     _query("SELECT s FROM l WHERE k NOT IN (SELECT k FROM r)"),
     _query("SELECT s FROM l WHERE k < (SELECT max(k) - 1 FROM r) ORDER BY s"),
+    _query("SELECT 2 AS two, true AS yes, t, count(*) AS n FROM r GROUP BY 1, 2, t ORDER BY t"),
     _query("SELECT s FROM l UNION SELECT t FROM r ORDER BY s DESC LIMIT 4 OFFSET 1"),
     _query("SELECT a.s, b.s AS u FROM l a, l b WHERE a.k = b.k + 1 ORDER BY ALL"),
 )

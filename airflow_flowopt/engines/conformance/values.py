@@ -7,6 +7,7 @@ TYPES = {
     "integer": ("INTEGER", "BIGINT", "SMALLINT"),
     "decimal": ("DECIMAL(18,4)", "DECIMAL(4,1)", "DECIMAL(38,10)"),
     "text": ("VARCHAR",),
+    "list": ("VARCHAR[]",),
     "timestamptz": ("TIMESTAMP WITH TIME ZONE",),
 }
 """Any other family has the one type of its name."""
@@ -18,6 +19,7 @@ _STAMPS = "2024-02-29T23:59:59.999999 2021-01-03 1969-12-31T23:59:58.5 2023-03-2
 _FRACTIONS = "0 1 -1 0.5 -0.5 1.5 2.5 -2.5"
 # Each with the values that an engine must answer for, and those that it may leave to DuckDB.
 _SPACED = {
+    "VARCHAR[]": ("[] [a] [NULL,b]", ""),
     "BOOLEAN": ("true false", ""),
     "TINYINT": (_WHOLE, "127 -128"),
     "SMALLINT": (_WHOLE, "32767 -32768"),

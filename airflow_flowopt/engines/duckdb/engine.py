@@ -23,6 +23,9 @@ class DuckDbEngine:
     def refusal(self, work: Work) -> str | None:
         return None
 
+    def start(self) -> None:
+        """The session is open already."""
+
     def load(self, rows: Local, *, ordered: bool) -> str:
         return rows.sql
 

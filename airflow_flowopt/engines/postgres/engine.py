@@ -132,17 +132,15 @@ class PostgresEngine(SqlEngine):
         source: Source | None = self.around.source(node)
         if source is None:
             raise Declined("its table is not known yet")
-        table = source.sql.removeprefix("SELECT * FROM ")
         is_stored = False
         if not source.is_query:
             with self._server.reading() as connection:
-                is_stored = connection.execute(_IS_STORED, [table]).fetchone() == (True,)
+                is_stored = connection.execute(_IS_STORED, [source.relation]).fetchone() == (True,)
         alias, columns = self.composer.alias(), {each.name: each for each in source.columns}
         fields = (
             field_of(columns[name], slot, alias) for name, slot in node.writes if slot in keep
         )
-        table = f"({source.sql})" if source.is_query else table
-        return Rows(f"{table} AS {alias}", tuple(fields), settled=is_stored)
+        return Rows(f"{source.relation} AS {alias}", tuple(fields), settled=is_stored)
 
     def _require_fit_server(self) -> None:
         if self._obstacle:

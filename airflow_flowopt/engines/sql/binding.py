@@ -127,7 +127,7 @@ def _constant_sql(expression: Tree) -> str | None:
     if expression["expression_class"] == "BOUND_CONSTANT":
         value = expression["value"]
         if value["is_null"]:
-            return "NULL" if family(kind) == "other" else f"CAST(NULL AS {kind})"
+            return "NULL" if family(kind) in ("other", "list") else f"CAST(NULL AS {kind})"
         return _literal(value["value"], kind)
     if expression["expression_class"] != "BOUND_FUNCTION":
         return None

@@ -17,6 +17,7 @@ _FAMILIES = {
     **{name: name.lower() for name in ("BOOLEAN", "TINYINT", "HUGEINT", "FLOAT", "DOUBLE")},
     **{name: name.lower() for name in ("DATE", "TIME", "TIMESTAMP", "INTERVAL", "UUID", "BLOB")},
     "VARCHAR": "text",
+    "LIST": "list",
     "TIMESTAMP WITH TIME ZONE": "timestamptz",
 }
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")

@@ -43,6 +43,9 @@ class SqlEngine:
             return str(reason)
         return None
 
+    def start(self) -> None:
+        """Most engines take no time to start."""
+
     def apply(self, work: Work, inputs: Sequence[Rows]) -> Rows:
         self._refuse_by_kind(work)
         return self._translated(work, inputs, self.composer)
@@ -103,7 +106,8 @@ class SqlEngine:
             plan = self._binder.plan(keep.breaches())
             return Operators(composer, self._binder, given).rows(plan)
         plan = self._binder.plan(projected(translation.query(), work.keep))
-        rows = Operators(composer, self._binder, given).rows(plan)
+        picks = any("first" in facts(sql).calls for sql in op.sql_in(node.operation))
+        rows = Operators(composer, self._binder, given, picks).rows(plan)
         fields = (replace(f, name=slot) for f, slot in zip(rows.fields, work.keep, strict=False))
         order = rows.order if work.order_matters else ()
         return replace(rows, fields=tuple(fields), order=order).needing(*given)

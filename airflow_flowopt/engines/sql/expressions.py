@@ -76,7 +76,7 @@ class Expressions:
             return Value(self._fields[tree["index"]].as_seen().sql, kind)
         if tree["type"] == "OPERATOR_CAST" and type_of(children[0]) == kind:
             return self.value(children[0])
-        if family(kind) != "other" and (constants := self._binder.constants(tree)):
+        if family(kind) not in ("other", "list") and (constants := self._binder.constants(tree)):
             return self._constant(constants[0], kind)
         match tree["type"]:
             case "OPERATOR_CAST":

@@ -25,7 +25,11 @@ _JOINS["OUTER"] = _JOINS["FULL"]
 
 
 class Operators:
-    def __init__(self, composer: Composer, binder: Binder, inputs: Sequence[Rows]) -> None:
+    def __init__(
+        self, composer: Composer, binder: Binder, inputs: Sequence[Rows], authors_pick: bool = True
+    ) -> None:
+        """Without `authors_pick`, any `first` is of a column that follows from the keys."""
+        self._authors_pick = authors_pick
         self._composer, self._binder, self._inputs = composer, binder, inputs
         self._dialect = composer.dialect
         self._common: dict[int, Rows] = {}
@@ -93,8 +97,14 @@ class Operators:
             raise self._unlisted("GROUPING SETS")
         rows, over = self._over(rows, [groups, measures])
         keys = [over.keyed("group", over.field(tree)) for tree in groups]
+        if not all(map(columns_read, groups)):  # After GROUP BY, a constant means a position.
+            width = len(rows.fields)
+            rows = self._composer.nested(replace(rows, fields=(*rows.fields, *keys)))
+            over, keys = self._reading(rows.fields), list(rows.fields[width:])
         # `first` of rows in no order is any of them.
         picks = [name_of(tree) == "first" and not tree.get("filter") for tree in measures]
+        if sum(picks) > 1 and self._authors_pick:
+            raise self._unlisted("`first` of several columns, which must come from one row,")
         values = [
             over.field({**tree, "qname": {"path": ["any"]}} if pick and not rows.order else tree)
             for tree, pick in zip(measures, picks, strict=True)

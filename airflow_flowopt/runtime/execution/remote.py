@@ -90,7 +90,8 @@ class Remote:
         waiting.nodes.add(node.name)
         if isinstance(node.operation, op.Check):
             waiting.unchecked.add(node.name)
-        elif node.traits.has_effect:
+        elif node.traits.has_effect or node.function:
+            # Its result is kept, so that no later failure has the function called again.
             self._run(node, None, _count)
         if (
             isinstance(node.operation, op.SkipIfEmpty)
@@ -177,8 +178,11 @@ class Remote:
     def _attempt(self, statement: Statement, taker: Node | None, action: Action) -> int:
         waiting, evaluator, root = self._waiting, self._evaluator, statement.root
         engine, local = self._engine(statement.site), self._ready(statement.local_inputs())
+        engine.start()
         started = time.perf_counter()
-        rows = action(engine, statement, statement.build(engine, local, self._place.catalog.fill))
+        with self._place.catalog.engines.discreet(statement.nodes):
+            handle = statement.build(engine, local, self._place.catalog.fill)
+            rows = action(engine, statement, handle)
         seconds = time.perf_counter() - started
         waiting.shared.update(statement.shared)
         waiting.unchecked -= {node.name for node in statement.checks}
