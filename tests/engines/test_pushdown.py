@@ -118,18 +118,15 @@ def test_no_unannotated_function_starts_before_a_check_has_passed(here, db, flow
 
 def test_a_files_keys_filter_a_table_under_a_read_only_account(here, db, flow, monkeypatch):
     reader = db.new_account("SELECT ON orders")
-    db.execute(
-        "DO $$ BEGIN EXECUTE format('REVOKE TEMP ON DATABASE %I FROM PUBLIC', current_database()); END $$"
-    )
+    ((database,),) = db.rows("SELECT current_database()")
+    db.execute(f"REVOKE TEMP ON DATABASE {database} FROM PUBLIC")
     monkeypatch.setenv("AIRFLOW_CONN_DB", reader.url)
     notes = ['a"b\\', "NULL", "{'}, ", None]
     keys = here.table(flow, id=[3, 5, 8, 13], note=notes)
     try:
         found = here.result(read(flow).join(keys, on="id").select("id", "note").sort("id"))
     finally:
-        db.execute(
-            "DO $$ BEGIN EXECUTE format('GRANT TEMP ON DATABASE %I TO PUBLIC', current_database()); END $$"
-        )
+        db.execute(f"GRANT TEMP ON DATABASE {database} TO PUBLIC")
     assert found == list(zip([3, 5, 8, 13], notes, strict=True))
     (statement,) = statements(here)
     assert "<4 rows from DuckDB>" in statement and " JOIN " in statement
@@ -234,8 +231,8 @@ def test_templates_and_the_clock_are_values(here, db, flow):
 def test_types_with_an_equality_of_their_own_compare_as_their_text(here, db, flow):
     db.execute(
         "CREATE TYPE mood AS ENUM ('sad', 'happy'); "
-        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false); "
-        "CREATE TABLE odd (padded char(3), mood mood, name text COLLATE loose, net inet, n numeric); "
+        "CREATE COLLATION lax (provider = icu, locale = 'und-u-ks-level1', deterministic = false); "
+        "CREATE TABLE odd (padded char(3), mood mood, name text COLLATE lax, net inet, n numeric); "
         "INSERT INTO odd VALUES ('a', 'sad', 'A', '10.0.0.1', 1.5), ('b', 'happy', 'a', NULL, 2.25)"
     )
     step = read(flow, "odd").derive(

@@ -98,8 +98,9 @@ def _null_safe(function):
 
 
 class Generator:
-    def __init__(self, random):
+    def __init__(self, random, share_of_tables=0):
         self.random, self.steps, self.sources, self._names = random, [], {}, 0
+        self._share_of_tables, self.tables = share_of_tables, {}
         self.in_order = set()
         """The unannotated functions whose input has a defined order."""
         self._source()
@@ -117,6 +118,8 @@ class Generator:
             for index in range(len(self.steps))
             if index == last or random.random() < (0.04 if index in used else 0.8)
         ]
+        unordered = (index for index in self.outputs if not self.steps[index].shape.ordered)
+        self.written_tables = [i for i in unordered if self.tables and random.random() < 0.5]
 
     def _add(self, text, inputs, columns, ordered, write, mean):
         shape = Shape(tuple(dict.fromkeys(columns)), ordered)
@@ -160,6 +163,10 @@ class Generator:
         schema = pa.schema(
             [(name, pa.int64() if name[0] == "i" else pa.string()) for name in names]
         )
+        if self._share_of_tables and random.random() < self._share_of_tables:
+            self.tables[name := f"source{len(self.tables)}"] = pa.Table.from_pylist(rows, schema)
+            scan = lambda flow: flow.read_table(name, conn_id="db")  # noqa: E731
+            return self._add(f"read_table({rows or names})", [], names, False, scan, lambda _: rows)
         self.sources[path] = pa.Table.from_pylist(rows, schema)
         read = lambda flow: flow.read(path)  # noqa: E731
         return self._add(f"read({rows or names})", [], names, True, read, lambda world: rows)

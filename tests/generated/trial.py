@@ -54,6 +54,7 @@ class Trials:
     """One database for all runs, which would otherwise spend most of their time opening it."""
 
     folder: object
+    host: object = PlainHost
     flows: int = 0
     runs: int = 0
     fired: Counter = field(default_factory=Counter)
@@ -71,7 +72,7 @@ class Trials:
                 (tuning, "plan", self._planning(tuning.plan)),
                 (catalog, "bind", self._remembering(catalog.bind)),
                 (catalog, "scan", self._scanning(catalog.scan)),
-                (catalog.DataCatalog, "_distinct", lambda *_: {}),
+                (catalog.DataCatalog, "distinct_in", lambda *_: {}),
                 (stage, "count_rows", lambda *_: None),
                 (History, "leave", lambda *_: None),
                 # Even a few rows are sampled and sliced, and each part is a reason to reorder.
@@ -83,7 +84,7 @@ class Trials:
             yield self
 
     def compare(self, random):
-        drawn = Generator(random)
+        drawn = self._drawn(random)
         for leftover in (self.folder / "scratch").glob("*.parquet"):
             leftover.unlink()
         for path, table in drawn.sources.items():
@@ -106,8 +107,11 @@ class Trials:
             problem = _problem(drawn, readings, outputs, written_succeeds)
             assert not problem, f"{name}: {problem}\n{drawn}"
 
+    def _drawn(self, random):
+        return Generator(random)
+
     def _variants(self, drawn, random):
-        flow = _flow(drawn, self.folder)
+        flow = flow_of(drawn, self.folder)
         as_tasks = random.random() < 0.1
         others = [rule for rule in RULE_NAMES if rule != "merge_steps"]
         yield "written", flow, {"optimize": False} if as_tasks else {"disabled_rules": others}
@@ -120,7 +124,7 @@ class Trials:
             on = {rule, "order_steps"} if rule.startswith(NEED_ORDERING) else {rule}
             yield f"only {rule}", flow, {"disabled_rules": [r for r in others if r not in on]}
         for number in range(3):
-            yield f"alternative {number}", _flow(drawn, self.folder, random), {}
+            yield f"alternative {number}", flow_of(drawn, self.folder, random), {}
 
     def _run(self, drawn, flow, settings):
         flow, spec = flow
@@ -146,13 +150,13 @@ class Trials:
             attempt = segment.Attempt(run, "0", "0", NOW, Limits(workers=1))
             upstream = [receipts[name] for name in task.needs]
             receipts[task.task_id] = segment.run_segment(
-                program, task, upstream, attempt, PlainHost
+                program, task, upstream, attempt, self.host
             ).receipt
-        tables = {
-            index: pq.ParquetFile(self.folder / f"out{index}.parquet").read(use_threads=False)
-            for index in drawn.outputs
-        }
-        return {index: (table.column_names, table.to_pylist()) for index, table in tables.items()}
+        return {index: self._output(drawn, index) for index in drawn.outputs}
+
+    def _output(self, drawn, index):
+        table = pq.ParquetFile(self.folder / f"out{index}.parquet").read(use_threads=False)
+        return table.column_names, table.to_pylist()
 
     def _unless_seen(self, *plan):
         if plan in self._seen:
@@ -165,7 +169,8 @@ class Trials:
             assert FAULTY_RULE not in {decision.reason for decision in found.decisions}
             if data and self._is_one_stage:
                 self._unless_seen(
-                    *((n.name, n.inputs, n.reads, n.writes, n.error) for n in found.graph)
+                    *((n.name, n.inputs, n.reads, n.writes, n.error) for n in found.graph),
+                    tuple(found.sites.items()),
                 )
             self.fired.update({d.rule for d in found.decisions if d.change != "refused"})
             self.fired["guards"] += any(node.traits.kind == "raise" for node in found.graph)
@@ -196,10 +201,10 @@ class Trials:
         return scanned
 
 
-def _flow(drawn, folder, random=None):
+def flow_of(drawn, folder, random=None, **settings):
     """With `random`, wild hints and settings lead the optimizer to other plans."""
     objective = random.choice(OBJECTIVES) if random else "elapsed"
-    flow, steps = Flow("generated", base=folder, objective=objective), []
+    flow, steps = Flow("generated", base=folder, objective=objective, **settings), []
     for drawn_step in drawn.steps:
         step = drawn_step.write(
             *(steps[index] for index in drawn_step.inputs) if drawn_step.inputs else [flow]
@@ -214,7 +219,10 @@ def _flow(drawn, folder, random=None):
             if random.random() < 0.02:
                 step.options(retries=1)
     for index in drawn.outputs:
-        steps[index].write(f"out{index}.parquet")
+        if index in drawn.written_tables:
+            steps[index].write_table(f"out{index}", conn_id="db", mode="replace")
+        else:
+            steps[index].write(f"out{index}.parquet")
     return flow, flow.spec()
 
 
