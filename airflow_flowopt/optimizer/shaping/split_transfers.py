@@ -34,6 +34,18 @@ def split_transfers(shape: Shape) -> Shape:
     return replace(shape, segments=tuple(segments), decisions=(*shape.decisions, *decisions))
 
 
+def without_transfers(shape: Shape) -> Shape:
+    """For comparing a shape with one that is not yet split."""
+    phases = {segment.task_id for segment in shape.segments if segment.serves}
+
+    def others(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name not in phases)
+
+    own = (segment for segment in shape.segments if not segment.serves)
+    segments = (replace(s, needs=others(s.needs), follows=others(s.follows)) for s in own)
+    return replace(shape, segments=tuple(segments))
+
+
 def _after_outputs(flow: FlowSpec, segment: Segment, earlier: Sequence[Segment]) -> Segment:
     """What waits for a write waits for the task that publishes it."""
     steps = [flow.by_name[name] for name in segment.steps]

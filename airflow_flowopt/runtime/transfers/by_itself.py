@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.copying import side_by_side
 from airflow_flowopt.runtime.files import fetch, find, name_of_copy
 from airflow_flowopt.runtime.host import Host
-from airflow_flowopt.runtime.locations import is_local, is_web
+from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.staging import publish_copy
 from airflow_flowopt.runtime.transfers.blame import blamed_on
 from airflow_flowopt.runtime.transfers.inbox import Listing
@@ -48,10 +49,12 @@ def copy_files(source: Step, target: Step, host: Host, done: set[str]) -> list[s
     side_by_side(
         copy, [pair for pair in zip(files, copies, strict=True) if str(pair[1]) not in done]
     )
-    return [
-        each.path if is_local(each) else host.redact(shown(url)).replace("://***@", "://")
-        for each, url in zip(copies, urls, strict=True)
-    ]
+    return [host.redact(_without_secrets(url)) for url in urls]
+
+
+def _without_secrets(url: str) -> str:
+    """XCom is no place for them. In an object's URL, a login by itself is a connection's id."""
+    return url if re.fullmatch(r"(?!https?:)\w+://[\w.-]+@[^@?]*", url) else shown(url)
 
 
 def _names_below(origin: UPath, files: list[UPath]) -> list[str]:
