@@ -238,6 +238,9 @@ class Flow:
         spec, names = assemble(self.id, self.drafts, self.objective, self.base)
         menus = tuple(self.menus.values())
         spec = replace(spec, policy=self.policy, menus=menus, recovery=self.recovery)
+        defaults = self.dag_kwargs.get("default_args") or {}
+        holds = ("depends_on_past", "wait_for_downstream", "max_active_tis_per_dag")
+        spec = replace(spec, runs_take_turns=any(map(defaults.get, holds)))
         return described(spec, names, self.recipes, self.dag_kwargs), names
 
     def add(

@@ -110,6 +110,8 @@ class FlowSpec:
     menus: tuple[Menu, ...] = ()
     has_remote_base: bool = False
     """Whether its relative paths lead to a remote place."""
+    runs_take_turns: bool = False
+    """Whether Airflow holds each of its tasks back for the same task of other runs."""
     recovery: Recovery = field(default=Recovery())
 
     @cached_property

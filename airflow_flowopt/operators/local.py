@@ -213,6 +213,7 @@ class LocalRun:
             run_id=request.run_id,
             run_after=end,
             start_date=self._now,
+            clear_number=0,
             conf=dict(request.params),
             **dates,
         )

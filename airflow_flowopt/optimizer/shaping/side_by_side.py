@@ -13,6 +13,7 @@ from airflow_flowopt.model.plan import Decision, Segment, Shape
 from airflow_flowopt.optimizer.shaping.layout import Choice
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps
 from airflow_flowopt.optimizer.shaping.pricing import Price, price_of
+from airflow_flowopt.optimizer.shaping.split_transfers import without_transfers
 
 _LEAST_OVERHEAD = 0.5
 _OVERHEADS_OF_A_LONG_STEP = 2
@@ -21,7 +22,7 @@ _KEEPS_MOST_ROWS = 0.9
 
 def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> tuple[Choice, ...]:
     """The branches to take out of a shape's tasks. Guessed costs and sizes never split one."""
-    flow = merged.flow
+    flow, merged = merged.flow, without_transfers(merged)
     suspects = {step.name for step in flow.steps if _may_be_long(step, known)}
     is_on = merged.applies(side_by_side.__name__) and merged.applies(merge_steps.__name__)
     is_wanted = is_on and flow.objective in ("elapsed", "critical_path")
