@@ -72,7 +72,8 @@ def run_view(
     graph = graph_of(shape, drawings)
     for box in graph["boxes"]:
         box["is_recorded"] = box["step"] not in rest and bool(box["nodes"])
-        box["run"] = _measured(box, tasks[box["task"]], run)
+        worker = _worker_of(box, tasks)
+        box["run"] = _measured(box, worker, run) | {"task": worker.segment.task_id}
     graph["tasks"] = [task | _task_view(tasks[task["id"]]) for task in graph["tasks"]]
     return {
         "flow": flow.written.id,
@@ -133,12 +134,26 @@ def _lacks_trace(task: _Task, shape: Shape) -> bool:
     return is_ours and task.state == "success" and task.shown[1] is None
 
 
+def _worker_of(box: View, tasks: Mapping[str, _Task]) -> _Task:
+    """A stage-in task runs the first steps of the task that it serves, which then restores them."""
+    own = tasks[box["task"]]
+    if _state_in(own, box) not in (None, "restored"):
+        return own
+    serving = (task for task in tasks.values() if task.segment.serves == box["task"])
+    return next((t for t in serving if _state_in(t, box) in ("running", "success", "failed")), own)
+
+
+def _state_in(task: _Task, box: View) -> str | None:
+    trace = task.shown[1]
+    return trace.measures[box["id"]].state if trace and box["id"] in trace.measures else None
+
+
 def _measured(box: View, task: _Task, run: Run) -> View:
     attempt, trace = task.shown
     failure = trace.failure if trace else None
     measure = trace.measures.get(box["id"]) if trace else None
     found = asdict(measure or Measure("waiting"))
-    if failure and (failure.label == box["label"] or not task.segment.steps):
+    if failure and (failure.label == box["label"] or not box["nodes"]):
         found |= {"state": "failed", "error": failure.error}
     elif measure is None:
         found["state"] = _unmeasured(task, has_trace=trace is not None and bool(box["nodes"]))

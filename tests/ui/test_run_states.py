@@ -1,5 +1,6 @@
 """What the run's tab makes of Airflow's states together with the tasks' records."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from uuid import uuid4
@@ -82,6 +83,21 @@ def test_without_the_store_no_step_is_blamed(flow):
     assert states(shown(flow, {attempt("failed"): None}, "failed"))[:2] == ["unknown"] * 2
     view = shown(flow, {attempt("success"): None})
     assert (states(view)[:2], view["is_unrecorded"]) == (["success"] * 2, True)
+
+
+def test_steps_that_a_stage_in_task_ran_show_its_figures_and_its_log():
+    fetching = Flow("fetching")
+    rows = fetching.read_table("t", conn_id="db").filter("n > 1").hint(name="kept")
+    rows.write("out.csv")
+    (flow,) = embedded_in(DagSerialization.to_dict(fetching.to_dag()))
+    phase, compute = (replace(attempt("success"), task_id=name) for name in flow.task_ids.values())
+    drawings = (drawn(plan(flow.shape)),)
+    traces = {
+        phase: TaskTrace(drawings, {box_id("kept"): Measure("success", rows_out=7)}),
+        compute: TaskTrace(drawings, {box_id("kept"): Measure("restored")}),
+    }
+    (kept,) = (b["run"] for b in shown(flow, traces)["graph"]["boxes"] if b["label"] == "kept")
+    assert (kept["state"], kept["rows_out"], kept["task"]) == ("success", 7, phase.task_id)
 
 
 def test_of_a_mapped_task_the_instance_that_failed_shows_first(flow):

@@ -11,7 +11,7 @@ const RULE_MARKS = {
 };
 const PHASE_RULES = ["split_transfers", "fan_out"];
 const MOST_LISTED = 40;
-const MOST_UNFOLDED = 10;
+const MOST_UNFOLDED = 25;
 const MOST_SAVINGS = 5;
 
 const decisionsOn = (decisions, box) =>
@@ -109,6 +109,7 @@ function facts(pairs) {
 function stepPanel(box, { origin, decisions, isGone, onselect }, figures) {
   const columns = (names) => names.length > 0 && html("code", null, clipped(names.join(", "), 600));
   const own = decisionsOn(decisions, isGone ? { ...box, task: null } : box);
+  own.sort((a, b) => Boolean(a.of_task) - Boolean(b.of_task));
   return [
     html(
       "header",

@@ -1,6 +1,6 @@
 // One drawing of a plan: it pans, zooms, and lets mouse or keyboard select a step.
 
-const ZOOMS = { least: 0.03, readable: 0.8, most: 1.5, step: 1.3 };
+const ZOOMS = { least: 0.03, legible: 0.66, readable: 0.8, most: 1.5, step: 1.3 };
 const WIDEST_ARROW = 9;
 const FONTS = { name: "600 12.5px", line: "11px", mark: "600 10px", frame: "600 11px" };
 let graphsMade = 0;
@@ -158,7 +158,8 @@ class GraphView {
 
   firstScale() {
     const byWidth = Math.min((this.scroller.clientWidth - 16) / this.layout.width, 1);
-    return Math.max(this.fitting() >= ZOOMS.readable ? this.fitting() : byWidth, ZOOMS.readable);
+    if (this.fitting() >= ZOOMS.readable) return this.fitting();
+    return byWidth >= ZOOMS.legible ? byWidth : ZOOMS.readable;
   }
 
   resize(scale) {

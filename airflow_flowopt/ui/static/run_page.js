@@ -3,7 +3,7 @@
 const POLL_MS = { running: 2000, ended: 15000 };
 const BROKEN = ["failed", "retrying"];
 const STATE_NOTES = {
-  restored: "An earlier try, task or run did its work, so this try did not.",
+  restored: "An earlier try or run did its work, so this try did not.",
   discarded: "Its output was ready, but was not published, because the task failed.",
   unknown: "Its task failed without a record of its steps. See the log.",
 };
@@ -83,7 +83,7 @@ class RunPage {
   }
 
   taskOf(box) {
-    return this.view.graph.tasks.find((task) => task.id === box.task);
+    return this.view.graph.tasks.find((task) => task.id === box.run.task);
   }
 
   summary() {
@@ -112,7 +112,7 @@ class RunPage {
     const { graph, run, is_unrecorded, failed_elsewhere: others } = this.view;
     const failedTasks = graph.tasks.filter((task) => ["failed", "up_for_retry"].includes(task.state));
     const story = (task) => {
-      const box = graph.boxes.find((b) => b.task === task.id && BROKEN.includes(b.run.state));
+      const box = graph.boxes.find((b) => b.run.task === task.id && BROKEN.includes(b.run.state));
       const { number, failed_at } = task.tries.at(-1) ?? {};
       // A task that fetches or publishes for another can fail at one of that task's steps.
       const named = graph.boxes.find((each) => each.label === failed_at) ?? box;
@@ -156,7 +156,7 @@ class RunPage {
       timeOf(box.run),
       estimate(box, duration(box.seconds)),
       box.engine,
-      logLink(clipped(box.task, 28), this.view.run.id, this.taskOf(box)),
+      logLink(clipped(box.run.task, 28), this.view.run.id, this.taskOf(box)),
     ]);
     const figures = ["#Rows out", "#Estimated", "#Time", "#Estimated work"];
     return table(["Step", "State", ...figures, "Engine", "Log of task"], rows);
@@ -241,8 +241,9 @@ function progressOf({ run, kind, engine }, task) {
     return `${about(done)} of ${about(total ?? done)} inputs, ${duration(run.seconds)}`;
   }
   const rows = run.rows_out != null && `${exactly(run.rows_out)} rows`;
-  const parts = [run.state === "success" && "✓", run.error, rows, run.seconds != null && duration(run.seconds)];
-  return parts.filter(Boolean).join(", ").replace("✓,", "✓") || kind;
+  const parts = [run.error, rows, run.seconds != null && duration(run.seconds)];
+  const text = parts.filter(Boolean).join(", ") || kind;
+  return `${run.state === "success" ? "✓ " : ""}${text}`;
 }
 
 // A live page is redrawn under its reader, whose place in it must survive that.
