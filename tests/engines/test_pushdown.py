@@ -314,3 +314,46 @@ def test_several_firsts_stay_so_that_they_come_from_one_row(here, db, flow):
         [(1, 2)],
         [(2, 1)],
     )
+
+
+def test_the_manuals_flow_is_one_statement(here, postgres, monkeypatch, capsys, no_moves):
+    from airflow_flowopt.cli.main import main
+    from tests.test_manual import examples
+
+    monkeypatch.setenv("AIRFLOW_CONN_SHOP", postgres.url)
+    postgres.execute(
+        "CREATE TABLE orders AS SELECT DATE '2026-01-01' + n % 2 AS day, 'north' AS region, "
+        "n AS amount FROM generate_series(1, 4) AS n; "
+        "CREATE TABLE revenue (day date, region text, revenue bigint)"
+    )
+    flow = here.file(examples("docs/engines.md")[0])
+    main(["run", flow, "--date", "2026-01-01", "--engine", "postgres"])
+    assert postgres.rows("TABLE revenue") == [(date(2026, 1, 1), "north", 6)]
+    assert "".join(capsys.readouterr()).count("postgres: ") == 1
+
+
+def test_an_index_serves_a_filter_and_no_count_reads_the_whole_table(here, postgres, flow):
+    postgres.execute(
+        "CREATE TABLE big AS SELECT n, 'k' || n AS key FROM generate_series(1, 250000) AS n; "
+        "CREATE INDEX by_key ON big (key); ANALYZE big"
+    )
+    step = read(flow, "big").filter("n > 0").filter("key IN ('k7', 'k8')").sort("n")
+    assert here.result(step) == [(7, "k7"), (8, "k8")]
+    (statement,) = statements(here)
+    assert "by_key" in str(postgres.rows(f"EXPLAIN {statement.partition('postgres: ')[2]}"))
+    assert said(here, "read_big: uncounted rows out")
+
+
+def test_rows_and_engines_reach_the_log_and_the_statistics(here, db, flow, monkeypatch):
+    from airflow_flowopt.runtime.execution import remote
+    from airflow_flowopt.runtime.history import History
+
+    records = []
+    monkeypatch.setattr(remote, "LEAST_BUDGET", 1e6)
+    monkeypatch.setattr(History, "leave", lambda _, run, record, scratch: records.append(record))
+    here.result(read(flow).filter("id < 10").aggregate(by="region", n="count(*)"))
+    assert said(here, "filter_id: 40 rows in, 10 out")
+    (seen,) = (
+        each for record in records for each in record.observations if each.step == "filter_id"
+    )
+    assert (seen.engine, seen.selectivity) == ("postgres", 0.25)

@@ -1,7 +1,7 @@
 """Runs a drawn flow under many plans, and compares each with the interpreter."""
 
 from collections import Counter
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from unittest.mock import patch
@@ -68,7 +68,7 @@ class Trials:
         with ExitStack() as stack:
             db = stack.enter_context(session(self.folder / "scratch", NOW, 1, "", str(self.folder)))
             replacements = [
-                (segment, "open_session", lambda *_: nullcontext(db)),
+                (segment, "open_session", lambda *_: _lent(db)),
                 (tuning, "plan", self._planning(tuning.plan)),
                 (catalog, "bind", self._remembering(catalog.bind)),
                 (catalog, "scan", self._scanning(catalog.scan)),
@@ -199,6 +199,17 @@ class Trials:
             return self._scans[files[0]]
 
         return scanned
+
+
+@contextmanager
+def _lent(db):
+    """To one task, which may register a file system."""
+    before = set(db.connection.list_filesystems())
+    try:
+        yield db
+    finally:
+        for name in set(db.connection.list_filesystems()) - before:
+            db.connection.unregister_filesystem(name)
 
 
 def flow_of(drawn, folder, random=None, **settings):

@@ -207,7 +207,7 @@ class Remote:
     def _count_inside(self, engine: Engine[Any], statement: Statement, price: float) -> None:
         """While that costs next to nothing. Counting a node means running its part again."""
         report = self._evaluator.report
-        for node in statement.fresh:
+        for node in statement.small(report.rows):
             if report.rows_of(self._graph, node.name) is None and price <= self._counting_budget:
                 started = time.perf_counter()
                 with suppress(Declined, DataFault), self._place.catalog.engines.around.silenced():

@@ -1,5 +1,6 @@
 """The waiting nodes that one statement on another engine evaluates."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ from airflow_flowopt.engines.protocol import Declined, Engine, Local, Sharing, W
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import Site
+
+_FEW_ROWS = 200_000
 
 
 @dataclass
@@ -101,6 +104,21 @@ class Statement:
             or [node for node in self.fresh if node.name not in sources]
             or self.fresh
         )
+
+    def small(self, counted: Mapping[str, int]) -> list[Node]:
+        """The nodes that cannot have many rows. An index or limit may have spared it the others."""
+        most: dict[str, float] = {}
+        for node in (
+            node for node in self._graph if node.name in self._graph.ancestors[self.root.name]
+        ):
+            sizes = [max(most[name], 1) for name in node.inputs]
+            if node not in self.fresh:
+                most[node.name] = counted.get(node.name, math.inf)
+            elif not sizes or isinstance(node.operation, op.Query | op.Explode):
+                most[node.name] = math.inf if node.counted is None else node.counted
+            else:
+                most[node.name] = math.prod(sizes) + sum(sizes[1:])
+        return [node for node in self.fresh if most.get(node.name, math.inf) <= _FEW_ROWS]
 
     def _above(self, node: Node) -> set[str]:
         found, stack = set(), [node.name]
