@@ -22,6 +22,10 @@ class StepError(FlowError):
         return f"Step '{self.step}'{where}: {self.cause}"
 
 
+class Damaged(FlowError):
+    """A stored record is there, but is not what was written."""
+
+
 class UnknownColumn(FlowError):
     """From an engine, which sees only the columns that a step reads and so cannot suggest one."""
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.errors import Damaged, FlowError
 from airflow_flowopt.model.files import shown
 
 FORMAT_VERSION = 1
@@ -46,7 +46,7 @@ def from_json(kind: type[Model], text: str | bytes) -> Model:
         model: Model = _adapter(cast(type, kind)).validate_python(stored["content"])
         return model
     except (ValueError, KeyError, TypeError) as error:
-        raise FlowError(f"This is not the JSON of a {kind.__name__}: {error}") from None
+        raise Damaged(f"This is not the JSON of a {kind.__name__}: {error}") from None
 
 
 def plain(value: object) -> object:

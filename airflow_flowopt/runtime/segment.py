@@ -87,7 +87,7 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
     ):
         catalog = DataCatalog(program, db, host)
         catalog.offers = attempt.trace.listening(catalog.offers)
-        checkpoints = folder.read(CHECKPOINTS, Checkpoints) or Checkpoints()
+        checkpoints = folder.read_if_whole(CHECKPOINTS, Checkpoints) or Checkpoints()
         yield Workplace(
             program,
             task_id,

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.errors import Damaged, FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.serialization import from_json, to_json
@@ -69,6 +69,12 @@ class Store:
             suppress(FileNotFoundError),
         ):
             return from_json(kind, file.read_bytes())
+        return None
+
+    def read_if_whole(self, name: str, kind: type[Record]) -> Record | None:
+        """For a record whose loss only costs work."""
+        with suppress(Damaged):
+            return self.read(name, kind)
         return None
 
     def write(self, name: str, record: object, scratch: Path) -> str:
