@@ -74,7 +74,7 @@ def _printed_tables(
     )
     listed = ", ".join(f"{value} AS c{position}" for position, value in enumerate(values))
     with refusals():
-        result = session.connection.execute(f"SELECT {listed} FROM ({query}\n)")
+        result = session.connection.sql(f"SELECT {listed} FROM ({query}\n)")
         with closing(result.to_arrow_reader(_BATCH_ROWS)) as reader:
             batches, held = [], 0
             for batch in reader:
