@@ -75,6 +75,10 @@ class _Split:
             return [served]
         if role := self._role_of_a_mere_copy():
             return [replace(served, role=role) if served.role == "compute" else served]
+        if self._flow.runs_take_turns and (read := self._read_that_it_rewrites()):
+            reason = "stays in one task with its write: the next run must not read before that"
+            self._note("refused", read, reason)
+            return [served]
         before, after = [], []
         if reads := self._reads():
             before = [self._task("stage_in", reads, reads[0], taken)]
@@ -93,6 +97,12 @@ class _Split:
         if all(isinstance(step.operation, _WRITES) for step in self._remote):
             return "stage_out"
         return "move" if len(self._databases) > 1 and all(map(_database, self._steps)) else None
+
+    def _read_that_it_rewrites(self) -> Step | None:
+        writes = (step for step in self._steps if isinstance(step.operation, _WRITES))
+        earlier = {name for write in writes for name in write.follows}
+        reads = (step for step in self._steps if isinstance(step.operation, _READS))
+        return next((read for read in reads if read.name in earlier), None)
 
     def _task(self, role: Role, steps: Sequence[Step], namesake: Step, taken: set[str]) -> Segment:
         if all(map(_database, steps)) and self._changes_engine():
