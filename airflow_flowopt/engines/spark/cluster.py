@@ -1,7 +1,7 @@
 """What an Airflow connection says of a Spark cluster."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.placement import Site
 
 CONN_TYPES = ("spark", "spark_connect", "sc")
+DEFAULT_CONNECTION = "spark_default"
 Mode = Literal["local", "standalone", "connect"]
 
 _DEFAULT_PORTS = {"standalone": 7077, "connect": 15002}
@@ -79,8 +80,8 @@ class Cluster:
     def mebibytes(self, site: Site) -> int:
         """For each executor: what the plan asks, within what Spark needs and the cluster allows."""
         wanted = site.memory * self.executor_cores
-        size = max(wanted or self.executor_memory or _USUAL_MEMORY, _LEAST_MEMORY)
-        return min(size, self.executor_memory or size) // 2**20
+        size = wanted or _USUAL_MEMORY
+        return max(min(size, self.executor_memory or size), _LEAST_MEMORY) // 2**20
 
     def sized(self, site: Site) -> str:
         if self.mode == "connect":
@@ -91,6 +92,18 @@ class Cluster:
 
     def __str__(self) -> str:
         return "local Spark" if self.mode == "local" else f"Spark at {self.url}"
+
+
+def configured(conn_id: str | None, connection: Callable[[str], Any]) -> Cluster:
+    """Without an id, that of `DEFAULT_CONNECTION`. If there is none either, Spark is local."""
+    if conn_id is not None:
+        return cluster_of(connection(conn_id))
+    try:
+        default = connection(DEFAULT_CONNECTION)
+    except (FlowError, LookupError):
+        return Cluster()
+    # Airflow's sample connections include one of this id, for YARN.
+    return Cluster() if default.host == "yarn" else cluster_of(default)
 
 
 def cluster_of(connection: Any) -> Cluster:

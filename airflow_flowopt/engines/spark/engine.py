@@ -13,7 +13,7 @@ from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.protocol import Declined, Local, Sharing, Surroundings, Work
 from airflow_flowopt.engines.spark import carriers
 from airflow_flowopt.engines.spark.calls import Calls
-from airflow_flowopt.engines.spark.cluster import Cluster, cluster_of
+from airflow_flowopt.engines.spark.cluster import Cluster, configured
 from airflow_flowopt.engines.spark.dialect import SPARK
 from airflow_flowopt.engines.spark.exchange import Exchange
 from airflow_flowopt.engines.spark.frames import Frames, schema_text
@@ -44,11 +44,16 @@ class SparkEngine(SqlEngine):
 
     @cached_property
     def cluster(self) -> Cluster:
-        conn_id = self.site.conn_id
-        cluster = cluster_of(self.around.connection(conn_id)) if conn_id else Cluster()
+        cluster = configured(self.site.conn_id, self.around.connection)
         if missing := lacking(cluster):
             raise FlowError(missing)
-        return replace(cluster, executors=cluster.executors or self._threads())
+        if cluster.mode != "local":
+            return cluster
+        # Local Spark has the cores and the memory that the task gives DuckDB.
+        session = self.around.session
+        threads = cluster.executors or session.rows("SELECT current_setting('threads')")[0][0]
+        memory = cluster.executor_memory or int(session.memory_limit() / threads)
+        return replace(cluster, executors=threads, executor_memory=memory)
 
     @property
     def rates(self) -> Rates:
@@ -70,6 +75,10 @@ class SparkEngine(SqlEngine):
         except Declined as reason:
             return str(reason)
         return None
+
+    def start(self) -> None:
+        with self._running():
+            pass
 
     def load(self, rows: Local, *, ordered: bool) -> Rows:
         schema = self.around.session.describe(rows.sql)
@@ -160,7 +169,7 @@ class SparkEngine(SqlEngine):
             spark = stack.enter_context(spark_session(cluster, site, "flowopt"))
             jobs = Jobs(spark, cluster, Exchange(cluster, self._folder(), session), partitions)
             stack.callback(jobs.close)
-            self.around.log(f"spark: {cluster.sized(site)}, {partitions} partitions")
+            self.around.log(f"spark: {cluster.sized(site)}, {partitions} partition(s)")
             if cluster.mode != "local":
                 jobs.require_executors()
             self._open.push(stack.pop_all())
@@ -171,10 +180,6 @@ class SparkEngine(SqlEngine):
             return UPath(self.cluster.folder)
         is_local = self.cluster.mode == "local"
         return UPath(self.around.session.scratch) if is_local else self.around.folder()
-
-    def _threads(self) -> int:
-        """Local Spark has the cores that the task gives DuckDB."""
-        return int(self.around.session.rows("SELECT current_setting('threads')")[0][0])
 
 
 def _require_carrier(work: Work, slot: str) -> None:

@@ -29,14 +29,12 @@ class Jobs:
     ) -> None:
         self.exchange, self.partitions = exchange, partitions
         self._spark, self._cluster = spark, cluster
-        self._tag = f"flowopt_{uuid4().hex[:12]}"
+        self._prefix = f"flowopt_{uuid4().hex[:12]}"
         self._views: list[str] = []
-        self._is_interrupted = False
 
     @contextmanager
     def judged(self) -> Iterator[None]:
         """Spark's failures as the protocol's. A timeout or Ctrl-C also stops the cluster's work."""
-        self._spark.addTag(self._tag)
         try:
             yield
         except BaseException as error:
@@ -45,9 +43,6 @@ class Jobs:
             if not isinstance(error, Declined | DataFault):
                 self._interrupt()
             raise
-        finally:
-            with suppress(Exception):
-                self._spark.removeTag(self._tag)
 
     def query(self, statement: str) -> DataFrame:
         self._spark.conf.set("spark.sql.shuffle.partitions", str(self.partitions))
@@ -70,7 +65,7 @@ class Jobs:
         return rows.selectExpr("*", f"{start} + `#row` AS `#{POSITION}`")
 
     def view(self, rows: DataFrame) -> str:
-        self._views.append(name := f"{self._tag}_{len(self._views)}")
+        self._views.append(name := f"{self._prefix}_{len(self._views)}")
         rows.createTempView(name)
         return name
 
@@ -87,14 +82,20 @@ class Jobs:
 
     def require_executors(self) -> None:
         """Fails, where Spark would wait for ever, or would lose rows in a folder of its own."""
-        timer = threading.Timer(self._cluster.wait, self._interrupt)
+        done, expired = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            # Again and again, since the job may not have been submitted yet.
+            while not done.wait(1 if expired.is_set() else self._cluster.wait):
+                expired.set()
+                self._interrupt()
+
         sent = self.exchange.put("SELECT 1 AS c0")
-        self._spark.addTag(self._tag)
-        timer.start()
+        threading.Thread(target=watch, daemon=True).start()
         try:
             place, _ = self.write(self.read([sent], "c0 INT"))
         except Exception as error:
-            if not self._is_interrupted:
+            if not expired.is_set():
                 raise self.exchange.not_shared(cause_of(error)) from None
             raise FlowError(
                 f"No executor of {self._cluster} started within {self._cluster.wait:g} s. Its "
@@ -102,7 +103,7 @@ class Jobs:
                 "The connection's extras 'executor_cores', 'executor_memory' and 'wait' may help."
             ) from None
         finally:
-            timer.cancel()
+            done.set()
         self.exchange.parts(place)
 
     def close(self) -> None:
@@ -112,9 +113,8 @@ class Jobs:
         self.exchange.remove()
 
     def _interrupt(self) -> None:
-        self._is_interrupted = True
         with suppress(Exception):
-            self._spark.interruptTag(self._tag)
+            self._spark.interruptAll()
 
     def _observing(self) -> tuple[Any, Any]:
         """PySpark picks between its two clients by a variable of the process, which is not set."""

@@ -16,19 +16,26 @@ from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.operations import Raise
 from airflow_flowopt.optimizer.guards import depends_on
 
+_FAILED = "a function failed on a row"
+
 
 class Marks:
     def __init__(self) -> None:
         self._failed: dict[str, Node] = {}
         """By error slot."""
+        self._escaped: set[str] = set()
 
     def add(self, node: Node) -> None:
         self._failed[node.error or ""] = node
 
     def clear(self) -> None:
         self._failed.clear()
+        self._escaped.clear()
 
     def concern(self, work: Work, inputs: Sequence[Rows]) -> bool:
+        present = (field.name for rows in inputs for field in rows.fields)
+        if not self._escaped.isdisjoint((work.node.error, *present)):
+            raise DataFault(_FAILED)  # DuckDB must start from the function, so waste no job.
         return bool(self._read_by(work, inputs))
 
     def applied(
@@ -66,8 +73,11 @@ class Marks:
             self._require_none(rows, marks, frames)
 
     def _require_none(self, rows: Rows, marks: Sequence[str], frames: Frames) -> None:
-        if frames.count(_where(rows, marks, "IS NOT NULL", frames)):
-            raise DataFault("a function failed on a row")
+        if self._escaped.intersection(marks) or frames.count(
+            _where(rows, marks, "IS NOT NULL", frames)
+        ):
+            self._escaped.update(marks)
+            raise DataFault(_FAILED)
 
     def _read_by(self, work: Work, inputs: Sequence[Rows]) -> list[str]:
         node, present = work.node, {field.name for rows in inputs for field in rows.fields}

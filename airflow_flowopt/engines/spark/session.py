@@ -32,6 +32,7 @@ _DRIVER_MEBIBYTES = 1024
 MEANING = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+    "spark.sql.legacy.sizeOfNull": "false",
     "spark.sql.caseSensitive": "true",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.timestampType": "TIMESTAMP_LTZ",
@@ -65,6 +66,7 @@ def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSess
         raise FlowError(missing)
     for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(logger).disabled = True  # They repeat each error, with a Java trace.
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         start = _connected if cluster.mode == "connect" else _driven
         try:

@@ -77,7 +77,8 @@ NUMBER_ENTRIES: tuple[tuple[Signature, Template], ...] = (
     *allow("sum distinct", "integer", f"sum(DISTINCT {_WIDE}){{over}}"),
     *allow("sum, count_if, countif", "boolean", f"sum({_WIDE.format('CAST({0} AS INT)')}){{over}}"),
     *allow("avg, mean", "integer|hugeint", _mean(_WIDE)),
-    *allow("avg, mean", "decimal|double", _mean("{0}")),
+    *allow("avg, mean", "double", _mean("{0}")),
+    *allow("avg", "decimal", _mean("{0}")),
     *allow("percent_rank, cume_dist", "", "{name}(){over}"),
     *allow("any", "boolean", "min({0}){over}"),
 )

@@ -13,6 +13,7 @@ from airflow_flowopt.engines.sql.patterns import portable_pattern
 _SPACES = text(" \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B))))
 _PLAIN_INTEGER = "{0} RLIKE " + text(r"\A-?[0-9]+\z")
 _LAST_CASED, _SURROGATES = 0x20000, range(0xD800, 0xE000)
+_BACKSLASH_DOUBLED = ", ".join(text("\\" * count) for count in (1, 2))
 _SIDES = {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}
 
 
@@ -33,13 +34,11 @@ def _cased(function: str, value: object) -> str:
 def _like(negation: str, folds: bool = False) -> Template:
     def template(call: Call) -> str | None:
         value, pattern = call.arguments
-        if pattern.constant is None or not (pattern.constant.isascii() or not folds):
+        if folds and not (pattern.constant and pattern.constant.isascii()):
             return None
+        tested, like = (_cased("lower", value), f"lower({pattern})") if folds else (value, pattern)
         # A backslash means nothing to DuckDB.
-        escaped = pattern.constant.replace("\\", "\\\\")
-        if folds:
-            return f"({_cased('lower', value)} {negation}LIKE {text(escaped.lower())})"
-        return f"({value} {negation}LIKE {text(escaped)})"
+        return f"({tested} {negation}LIKE replace({like}, {_BACKSLASH_DOUBLED}))"
 
     return template
 
@@ -78,13 +77,6 @@ def _end(name: str) -> Template:
     return template
 
 
-def _part(call: Call) -> str | None:
-    value, separator, number = call.arguments
-    if not separator.constant or (place := whole_number(number, 1)) is None:
-        return None
-    return f"split_part({value}, {separator}, {place})"
-
-
 def _parsed_if(pattern: str) -> Template:
     plain = text(rf"\A(?:{pattern})\z")
     return lambda call: only_if(
@@ -99,6 +91,7 @@ def _decimal_text(call: Call) -> str | None:
 
 TEXT_ENTRIES: tuple[tuple[Signature, Template], ...] = (
     *allow("length, len, char_length", "text", "CAST(length({0}) AS {type})"),
+    *allow("length, len, array_length", "list", "CAST(size({0}) AS {type})"),
     *allow("strlen", "text", "CAST(octet_length({0}) AS {type})"),
     *allow("lower, lcase", "text", lambda call: _cased("lower", *call.arguments)),
     *allow("upper, ucase", "text", lambda call: _cased("upper", *call.arguments)),
@@ -118,7 +111,6 @@ TEXT_ENTRIES: tuple[tuple[Signature, Template], ...] = (
     *allow("substring, substr", "text integer, text integer integer", _substring),
     *allow("left", "text integer", _end("left")),
     *allow("right", "text integer", _end("right")),
-    *allow("split_part", "text text integer", _part),
     *(
         entry
         for name, side in _SIDES.items()

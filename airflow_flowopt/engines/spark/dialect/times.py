@@ -14,7 +14,6 @@ _PARTS = {
     "dayofweek": "dayofweek({}) - 1",
     "isodow": "weekday({}) + 1",
 }
-_SPELLINGS = {"dow": "dayofweek", "doy": "dayofyear"}
 _UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
 _FIELDS = {"%Y": "yyyy", "%m": "MM", "%d": "dd", "%H": "HH", "%M": "mm", "%S": "ss"}
 
@@ -39,14 +38,7 @@ def _formula(template: str, *, also_result: bool = False) -> Template:
 
 
 def _unit(value: Value) -> str:
-    name = (value.constant or "").lower()
-    return _SPELLINGS.get(name, name)
-
-
-def _named_part(call: Call) -> str | None:
-    unit, moment = call.arguments
-    part = _PARTS.get(_unit(unit))
-    return part and _of(call, part.format(moment))
+    return (value.constant or "").lower()
 
 
 def _truncated(call: Call) -> str | None:
@@ -93,8 +85,7 @@ TIME_ENTRIES: tuple[tuple[Signature, Template], ...] = (
         for name, part in _PARTS.items()
         for entry in allow(name, MOMENTS, _formula(part.format("{0}")))
     ),
-    *allow("date_part, datepart", f"text {MOMENTS}", _named_part),
-    *allow("date_trunc, datetrunc", f"text {MOMENTS}", _truncated),
+    *allow("date_trunc", f"text {MOMENTS}", _truncated),
     *allow("date_diff, datediff", "text date date", _days_between),
     *allow("-", "date date", _formula("datediff({0}, {1})")),
     *allow("+", "date integer", _formula("date_add({0}, CAST({1} AS INT))", also_result=True)),
