@@ -122,6 +122,11 @@ COMMANDS = (
         ),
     ),
     Command(
+        "policies",
+        "Check a file of recovery policies, and list its rules",
+        (_value("--file", "FILE", "by default [flowopt] recovery_policies"),),
+    ),
+    Command(
         "clean",
         "Remove what killed tasks left, and old runs' checkpoints and hand-offs",
         (
