@@ -12,6 +12,7 @@ from airflow_flowopt.model.graph import Graph, Node, column_of
 from airflow_flowopt.model.placement import DUCKDB
 from airflow_flowopt.model.plan import NodeEstimate
 from airflow_flowopt.model.schema import Column, Schema
+from airflow_flowopt.runtime.execution.apportioning import apportioned
 from airflow_flowopt.runtime.execution.calls import Effort
 from airflow_flowopt.runtime.execution.report import Report
 
@@ -28,6 +29,7 @@ class Observer:
     ) -> None:
         self._graph, self._report, self._estimates, self._cores = graph, report, estimates, cores
         self._shares = self._query_shares()
+        self._apportioned = apportioned(graph, report, estimates)
 
     def observations(self, nodes: Iterable[Node]) -> list[Observation]:
         ran = self._report.seconds.keys() | self._shares.keys()
@@ -54,6 +56,7 @@ class Observer:
             takes_no_rows = not node.inputs and not node.gives_own_rows
             if takes_no_rows or not rows_in or (rows_in < _MANY_ROWS and elapsed < _NOISE_SECONDS):
                 startup, seconds = elapsed, None
+        selectivity = self._selectivity(node, rows_out)
         return Observation(
             node.key,
             node.label,
@@ -61,7 +64,7 @@ class Observer:
             before=dropping_before(graph, node),
             rows_in=rows_in,
             rows_out=rows_out,
-            selectivity=self._selectivity(node, rows_out),
+            selectivity=self._apportioned.get(node.name) if selectivity is None else selectivity,
             calls=effort.inputs if effort else None,
             seconds=seconds,
             startup=startup,
