@@ -357,3 +357,17 @@ def test_rows_and_engines_reach_the_log_and_the_statistics(here, db, flow, monke
         each for record in records for each in record.observations if each.step == "filter_id"
     )
     assert (seen.engine, seen.selectivity) == ("postgres", 0.25)
+
+
+def test_filters_that_are_not_counted_apart_learn_their_joint_share(here, db, flow, monkeypatch):
+    from airflow_flowopt.runtime.execution import remote
+    from airflow_flowopt.runtime.history import History
+
+    records = []
+    db.execute("ANALYZE orders")
+    monkeypatch.setattr(remote, "LEAST_BUDGET", 0)
+    monkeypatch.setattr(History, "leave", lambda _, run, record, scratch: records.append(record))
+    assert len(here.result(read(flow).filter("id < 8").filter("region = 'east'"))) == 2
+    seen = (each for record in records for each in record.observations)
+    first, second = (each.selectivity for each in seen if each.step.startswith("filter"))
+    assert first * second == pytest.approx(2 / 40)

@@ -163,8 +163,6 @@ class Operators:
         targets, orders = plan["distinct_targets"], (plan.get("order_by") or {}).get("orders", [])
         is_plain = all(tree["expression_class"] == "BOUND_REF" for tree in targets)
         if is_plain and columns_read(targets) == list(range(len(rows.fields))):
-            if rows.order:
-                raise self._unlisted("DISTINCT on ordered rows")
             return self._aggregate({"groups": targets}, rows)
         rows, over = self._over(rows, [targets, orders])
         groups = ", ".join(over.keyed("group", over.field(tree)).sql for tree in targets)
