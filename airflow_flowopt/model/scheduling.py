@@ -1,5 +1,6 @@
 """What merging and batching know of Airflow's tasks, and of the scheduler that runs them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,3 +41,13 @@ class Capacity:
     """Seconds for which a task holds its slot, beyond its own work."""
     launch: float = 0.3
     """The part of the overhead in which no other task can be started."""
+
+
+def must_succeed(before: Sequence[Sequence[int]], trigger_rules: Sequence[str]) -> list[int]:
+    """For each task, in running order, a bit for each task without whose success it never runs."""
+    found: list[int] = []
+    for earlier, rule in zip(before, trigger_rules, strict=True):
+        found.append(0)
+        for first in earlier if rule == ALL_SUCCESS else ():
+            found[-1] |= found[first] | 1 << first
+    return found

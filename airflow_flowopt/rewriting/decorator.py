@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from airflow.sdk.bases.decorator import task_decorator_factory
@@ -20,6 +21,9 @@ class AnnotatedOperator(TaskFlowOperator):
 
 def flowopt_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
     """Takes the keywords of `annotate`, and those of `@task`."""
+    if python_callable is None:
+        # Made anew for each function, since Airflow's would give them all the first one's id.
+        return partial(flowopt_task, **kwargs)
     facts = {field.name: kwargs.pop(field.name, None) for field in fields(Annotation)}
     return task_decorator_factory(
         python_callable,

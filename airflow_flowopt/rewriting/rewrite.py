@@ -98,11 +98,11 @@ def _show(dag: Any, written: FlowSpec, shape: Shape, place: Any) -> None:
 
 
 def _warn(dag: Any, error: Exception) -> None:
-    from airflow.sdk._shared.secrets_masker import redact
+    from airflow_flowopt.operators.merged.private import redacted
 
     cause = error if isinstance(error, FlowError) else f"{type(error).__name__}: {error}"
     message = (
-        f"flowopt could not rewrite '{dag.dag_id}', which runs as written. {redact(str(cause))}"
+        f"flowopt could not rewrite '{dag.dag_id}', which runs as written. {redacted(str(cause))}"
     )
     log.warning(message, exc_info=not isinstance(error, FlowError))
     # Airflow shows the warnings of a file, but not those of a policy: hence the DAG's page too.

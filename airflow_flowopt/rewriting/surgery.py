@@ -10,11 +10,13 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Segment, Shape
+from airflow_flowopt.model.scheduling import ALL_SUCCESS, must_succeed
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.merged import private
 from airflow_flowopt.operators.merged.channel import reading_through
 from airflow_flowopt.operators.merged.group import Directory, Group, Member
 from airflow_flowopt.operators.merged.operator import MergedOperator
+from airflow_flowopt.rewriting.obstacles import rule_of
 from airflow_flowopt.rewriting.survey import Survey, policed
 
 VERDICT_ID = "flowopt_verdict"
@@ -48,14 +50,14 @@ class Surgery:
     def __init__(self, survey: Survey, shape: Shape, place: FlowInDag | None = None) -> None:
         """`place` is that of the flow whose DAG this is, if any."""
         self._survey, self._shape, self._dag = survey, shape, survey.dag
-        self._steps = shape.flow.by_name
+        self._steps, self._is_flow = shape.flow.by_name, place is not None
         self._segments = {segment.task_id: segment for segment in shape.segments}
         self._ids = {name: task_ids_of(s, self._own_id(s)) for name, s in self._segments.items()}
         self._waited_for = {name for step in shape.flow.steps for name in step.after}
         self._sinks = {name: self._sinks_of(segment) for name, segment in self._segments.items()}
-        self._judging = {s.task_id for s in shape.segments if self._judges_upstream(s)}
+        self._judging = set(self._judging_upstream())
         self.first_ids = {name: ids[0] for name, ids in self._ids.items()}
-        self._is_flow, name = place is not None, shape.flow.id
+        name = shape.flow.id
         self.place = place or FlowInDag(name, shape.fingerprint, name, self.first_ids, "")
 
     def operate(self) -> None:
@@ -83,12 +85,21 @@ class Surgery:
         inner = {first for name in segment.steps for first in self._steps[name].after}
         return set(segment.steps) - inner
 
-    def _judges_upstream(self, segment: Segment) -> bool:
-        """No, if each member that could start it waits for all of every task before it."""
-        awaited = set().union(*(self._sinks[name] for name in segment.needs))
-        inside = set(segment.steps)
-        waits = (self._steps[name].after for name in segment.steps)
-        return any(inside.isdisjoint(after) and not awaited.issubset(after) for after in waits)
+    def _judging_upstream(self) -> Iterator[str]:
+        """The segments in which a member could run though not all of the tasks before succeed."""
+        place = {name: index for index, name in enumerate(self._steps)}
+        before = [[place[name] for name in step.after] for step in self._steps.values()]
+        rules = [rule_of(self._survey.tasks[name]) for name in self._steps]
+        required = must_succeed(before, rules)
+        for segment in self._shape.segments:
+            awaited = sum(1 << place[sink] for name in segment.needs for sink in self._sinks[name])
+            inside = set(segment.steps)
+            firsts = (place[n] for n in segment.steps if inside.isdisjoint(self._steps[n].after))
+            if any(rules[task] == ALL_SUCCESS and awaited & ~required[task] for task in firsts):
+                manner = self._task(segment.steps[0]).manner
+                is_plain = not manner or manner.alone or manner.instances is not None
+                assert self._is_flow or segment.lanes or not is_plain, "it must be left alone"
+                yield segment.task_id
 
     def _has_changed(self, segment: Segment) -> bool:
         operations = (self._task(name) for name in segment.steps)

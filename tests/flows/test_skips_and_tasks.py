@@ -152,3 +152,40 @@ def test_a_flow_becomes_a_task_group(here):
     inner = dag.get_task("inner.write_out")
     assert inner.upstream_task_ids == {"before"}
     assert inner.downstream_task_ids == {"after", "inner.flowopt_statistics"}
+
+
+def safe_bash(flow, name, command="true", **more):
+    return flow.task(
+        BashOperator, name=name, bash_command=command, cwd=flow.base, idempotent=True, **more
+    )
+
+
+def test_idempotent_tasks_share_tasks_and_still_run_one_by_one_here(here):
+    flow = here.flow()
+    first = safe_bash(flow, "first", "echo 1 >> ran") >> safe_bash(flow, "second", "echo 2 >> ran")
+    last = flow.task(BashOperator, name="last", bash_command="echo 4 >> ran", cwd=flow.base)
+    for name in "ab":
+        first >> safe_bash(flow, name, "echo 3 >> ran", cost=0.01, pool="other") >> last
+    tasks = here.explain(flow)["tasks"]
+    assert [task["steps"] for task in tasks] == [["first", "second"], ["a", "b"], ["last"]]
+    dag = flow.to_dag()
+    assert set(dag.task_ids) == {*(task["task_id"] for task in tasks), "flowopt_statistics"}
+    assert dag.get_task(tasks[1]["task_id"]).upstream_task_ids == {"second"}
+    here.run(flow)
+    assert (here.folder / "ran").read_text().split() == ["1", "2", "3", "3", "4"]
+
+
+def test_a_task_that_a_steps_template_names_keeps_its_id(here):
+    flow = here.flow()
+    last = safe_bash(flow, "a", "echo 5") >> safe_bash(flow, "b") >> safe_bash(flow, "c")
+    rows = last >> here.table(flow, n=[1])
+    assert here.result(rows.derive(m="'{{ ti.xcom_pull(\"a\") }}'")) == [(1, "5")]
+    assert [task["steps"] for task in here.explain(flow)["tasks"]][:2] == [["a"], ["b", "c"]]
+
+
+def test_in_a_task_group_tasks_keep_their_ids(here):
+    with DAG("outer") as dag:
+        flow = Flow("inner", base=here.folder)
+        safe_bash(flow, "a") >> safe_bash(flow, "b")
+        flow.to_task_group()
+    assert {"inner.a", "inner.b"} <= set(dag.task_ids)

@@ -2,7 +2,13 @@
 
 import os
 from collections import Counter
+from itertools import product
 from pathlib import Path
+from runpy import run_path
+
+import pytest
+
+from airflow_flowopt import optimize
 
 COUNT = int(os.environ.get("GENERATED_DAGS", "14"))
 FILES = {"dags/generated.py": (Path(__file__).parent / "dags/generated.py").read_text()}
@@ -19,7 +25,7 @@ def is_a_race(dag, run):
 
 
 def test_generated_dags_end_as_they_would_have(trial):
-    variables, seen = {"SEEDS": f"0 {COUNT}"}, Counter()
+    variables, seen = {"DAGS_TO_GENERATE": str(COUNT)}, Counter()
     trials = [trial(FILES, as_written=way, variables=variables) for way in (True, False)]
     written, rewritten = (each.wait() for each in trials)
     assert not written.errors
@@ -51,3 +57,21 @@ def test_generated_dags_end_as_they_would_have(trial):
     print(dict(seen))
     states = [f"member {state}" for state in ("success", "skipped", *FAILED)]
     assert all(seen[name] for name in (*states, "run success", "run failed", "batch", "judging"))
+
+
+@pytest.mark.filterwarnings("error::airflow_flowopt.rewriting.rewrite.NotRewritten")
+def test_many_more_are_rewritten_with_no_edge_lost():
+    generate = run_path(str(Path(__file__).parent / "dags/generated.py"))["generate"]
+    for seed in range(COUNT * 20):
+        dag = generate(seed)
+        edges = [(task.task_id, later) for task in dag.tasks for later in task.downstream_task_ids]
+        optimize(dag).check_cycle()
+        places = {}
+        for task in dag.tasks:
+            members = task.group.members if hasattr(task, "group") else ()
+            for index, name in enumerate([member.name for member in members] or [task.task_id]):
+                places.setdefault(name, []).append((task, index))
+        for first, later in edges:
+            for (one, index), (other, other_index) in product(places[first], places[later]):
+                is_before = other.task_id in one.get_flat_relative_ids(upstream=False)
+                assert index < other_index if one is other else is_before, (seed, first, later)

@@ -101,7 +101,9 @@ class Channel:
         if not is_now:
             raise _needs_own_task(msg.task_id, "its XComs of other runs cannot be read")
         if isinstance(msg, _READS):
-            return _read(msg, self._instances(msg.task_id))
+            instances = self._instances(msg.task_id)
+            # With no record, it may have run as a task of its own, before a deploy merged it.
+            return _PASS if instances is None else _read(msg, instances)
         if self._ti.task_id not in self._directory.homes[msg.task_id]:
             raise _needs_own_task(msg.task_id, "another task cannot change its XComs")
         own = self.xcoms.setdefault(msg.task_id, {}).setdefault(_index(msg), {})
@@ -116,16 +118,15 @@ class Channel:
             self._answers[question] = self._airflow.send(msg)
         return self._answers[question]
 
-    def _instances(self, task_id: str) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {}
-        for home in self._directory.homes[task_id]:
-            if home == self._ti.task_id:
-                found.update(self.xcoms.get(task_id, {}))
-            elif home in self._directory.publishing:
-                found.update(self.published_by(home).get("xcoms", {}).get(task_id, {}))
-            else:
-                raise _needs_own_task(task_id, "its XComs were not kept for this task")
-        return found
+    def _instances(self, task_id: str) -> dict[str, dict[str, Any]] | None:
+        homes = self._directory.homes[task_id]
+        if self._ti.task_id in homes:
+            return self.xcoms.get(task_id, {})
+        if not self._directory.publishing.issuperset(homes):
+            raise _needs_own_task(task_id, "its XComs were not kept for this task")
+        records = [own for own in map(self.published_by, homes) if task_id in own.get("states", ())]
+        found = {i: own for each in records for i, own in each["xcoms"].get(task_id, {}).items()}
+        return found if records else None
 
 
 def reading_through(task: Any, directory: Directory) -> Any:

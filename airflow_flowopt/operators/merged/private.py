@@ -104,3 +104,9 @@ def run_callbacks(task: Any, kind: str, context: Any, log: Any) -> None:
 
 def send_email(ti: Any, context: Any, error: BaseException, log: Any) -> None:
     runner()._send_error_email_notification(ti.task, ti, context, error, log)
+
+
+def redacted(text: str) -> str:
+    from airflow.sdk._shared.secrets_masker import redact
+
+    return str(redact(text))

@@ -174,7 +174,10 @@ class GroupRun:
 
         names = {name for member in self._group.members for name in member.after}
         outside = names - {member.name for member in self._group.members}
-        return {name: overall(states_of(name)) for name in outside}
+        homes, ended = self._group.directory.homes, self._task.upstream_task_ids
+        # Any other is waited for through one of these, whose state tells of it.
+        direct = (name for name in outside if ended.issuperset(homes.get(name, (name,))))
+        return {name: overall(states_of(name)) for name in direct}
 
 
 def _failure(label: str, attempt: Attempt) -> str:

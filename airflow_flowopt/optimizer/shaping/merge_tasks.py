@@ -12,7 +12,7 @@ from dataclasses import replace
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
-from airflow_flowopt.model.scheduling import ALL_SUCCESS, Capacity, Manner
+from airflow_flowopt.model.scheduling import ALL_SUCCESS, Capacity, Manner, must_succeed
 from airflow_flowopt.model.topology import topological
 from airflow_flowopt.optimizer.shaping.clustering.bands import lane_count
 from airflow_flowopt.optimizer.shaping.clustering.refining import refined
@@ -69,7 +69,8 @@ class _Tasks:
             for name, manner in zip(self._names, manners, strict=True)
         ]
         place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
-        self._before = [sorted(place[n] for n in s.needs + s.follows) for s in shape.segments]
+        written = [sorted(place[name] for name in s.needs + s.follows) for s in shape.segments]
+        self._before = list(self._without_implied(written))
         self._after: list[list[int]] = [[] for _ in manners]
         for task, earlier in enumerate(self._before):
             for first in earlier:
@@ -78,6 +79,16 @@ class _Tasks:
         self._unbatched: dict[int, str] = {}
         for task in reversed(range(len(manners))):
             self._settle(task)
+
+    def _without_implied(self, before: Sequence[Sequence[int]]) -> Iterator[list[int]]:
+        """An edge says nothing new if its task runs only after another that had to wait, too."""
+        required = must_succeed(before, [m.trigger_rule for m in self.manners])
+        for task, earlier in enumerate(before):
+            implied = 0
+            for first in earlier if required[task] else ():
+                implied |= required[first]
+            # Airflow finds what a task is mapped over by its edge.
+            yield [f for f in earlier if not implied >> f & 1 or self.manners[f].ends_group]
 
     def _settle(self, task: int) -> None:
         """Whether it can be batched, once that is known of the tasks after it."""
@@ -183,10 +194,14 @@ class _Tasks:
             for task_id, group in zip(ids, groups, strict=True)
             for task in group
         }
+        singles = {self._segments[group[0]].task_id for group in groups if len(group) == 1}
         found = {}
         for task_id, group in zip(ids, groups, strict=True):
             members = [self._segments[task] for task in group]
-            needs = {id_of[name] for member in members for name in member.needs} - {task_id}
+            # An implied edge from a shared task would tie this one to all of its members.
+            direct = {self._segments[f].task_id for task in group for f in self._before[task]}
+            waits = (name for member in members for name in member.needs)
+            needs = {id_of[name] for name in waits if name in direct or name in singles} - {task_id}
             follows = {id_of[name] for member in members for name in member.follows} - {task_id}
             found[task_id] = replace(
                 members[-1],

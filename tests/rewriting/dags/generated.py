@@ -58,7 +58,7 @@ def generate(seed):
     random, tasks = Random(seed), []
     defaults = {"retry_delay": 0, **CALLBACKS}
     width = random.choice((2, 3, 8))
-    with DAG(f"g{seed}", default_args=defaults, tags=["flowopt"], max_active_tasks=width):
+    with DAG(f"g{seed}", default_args=defaults, tags=["flowopt"], max_active_tasks=width) as dag:
         group, odd_share = TaskGroup("group"), random.choice((0, 0.1, 0.25))
         for number in range(random.randint(7, 14)):
             near = tasks[-random.choice((1, 1, 3, 6)) :]
@@ -76,7 +76,8 @@ def generate(seed):
                 annotate(new, idempotent=True, cost=random.choice((None, *[0.01] * 6, 0.3, 2)))
         for gate in (each for each in tasks if each.inherits_from_skipmixin):
             gate.op_args = [sorted(gate.downstream_task_ids)[:1] if random.random() < 0.7 else []]
+    return dag
 
 
-for seed in range(*map(int, os.environ["SEEDS"].split())):
+for seed in range(int(os.environ.get("DAGS_TO_GENERATE", "0"))):
     generate(seed)

@@ -146,7 +146,12 @@ def _chained(problem: Problem, grouping: Grouping, spares_regions: bool) -> Grou
         for group in later:
             waits[group] += 1
     following = {g: min(later) for g, later in enumerate(successors) if len(later) == 1}
-    following = {group: after for group, after in following.items() if waits[after] == 1}
+    # A last task of the DAG does not lead on, whatever the rest of its group does.
+    following = {
+        group: after
+        for group, after in following.items()
+        if waits[after] == 1 and all(problem.successors[task] for task in members[group])
+    }
     joined = list(range(len(members)))
     for group in sorted(following.keys() - following.values()):
         tasks = members[group]

@@ -1,0 +1,82 @@
+"""Members of a merged task see and do what they would have as tasks."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+FILES = {
+    "dags/members.py": (Path(__file__).parent / "dags/members.py").read_text(),
+    "dags/script.sh": "echo {{ ds_nodash }}",
+}
+TASKS = {
+    "values": ["outside", "show"],
+    "unserializable": ["show"],
+    "context": ["last"],
+    "retries": ["c"],
+    "always_fails": ["c"],
+    "timeouts": ["never"],
+    "exits": ["show"],
+    "skips": ["show__1", "show__2"],
+    "outlets": ["fails", "publish"],
+    "sql": ["show"],
+}
+
+
+@pytest.fixture(scope="module")
+def trials(trial, postgres_cluster):
+    variables = {"AIRFLOW_CONN_DB": postgres_cluster.new_database().url}
+    started = [trial(FILES, as_written=way, variables=variables) for way in (True, False)]
+    return [each.wait() for each in started]
+
+
+def events(trial, dag_id, kind):
+    return [(name, tries) for name, _, tries, event, *_ in trial.notes(dag_id) if event == kind]
+
+
+@pytest.mark.parametrize("dag_id", [*TASKS, "mapped"])
+def test_tasks_and_callbacks_see_the_same(trials, dag_id):
+    written, rewritten = trials
+    assert len(rewritten.runs[dag_id]["tasks"]) < len(written.runs[dag_id]["tasks"])
+    assert rewritten.dags[dag_id]["tasks"] == TASKS.get(dag_id, rewritten.dags[dag_id]["tasks"])
+    assert Counter(map(repr, rewritten.notes(dag_id))) == Counter(map(repr, written.notes(dag_id)))
+    assert written.notes(dag_id)
+    for part in ("state", "events"):
+        assert rewritten.runs[dag_id][part] == written.runs[dag_id][part]
+    for name, expected in written.runs[dag_id]["xcoms"].items():
+        xcoms = rewritten.runs[dag_id]["xcoms"].get(name, expected)
+        assert {key: xcoms[key] for key in xcoms.keys() - {"flowopt_members"}} == expected
+
+
+def test_the_dags_end_as_they_are_meant_to(trials):
+    failed = {name for name, run in trials[1].runs.items() if run["state"] == "failed"}
+    assert failed == {"unserializable", "always_fails", "timeouts", "exits", "outlets"}
+    assert trials[1].runs["outlets"]["events"] == [["publish", "file:///report", '{"rows": 3}']]
+
+
+def test_a_retry_resumes_at_the_member_that_failed(trials):
+    tries = [("a", 1), ("a", 2), ("b", 1), ("c", 1), ("c", 2), ("c", 3)]
+    assert events(trials[1], "retries", "execute") == tries
+
+
+def test_the_alert_names_the_member_and_no_later_one_runs(trials):
+    rewritten = trials[1]
+    assert events(rewritten, "always_fails", "execute") == [("a", 1), ("b", 1), ("b", 2)]
+    assert events(rewritten, "always_fails", "failure") == [("b", 2)]
+    members = rewritten.runs["always_fails"]["members"]
+    assert {name: (own["state"], own["tries"]) for name, own in members.items()} == {
+        "a": ("success", 1),
+        "b": ("failed", 2),
+        "c": ("upstream_failed", 0),
+    }
+
+
+def test_what_repeats_or_is_unused_does_not_run(trials):
+    written, rewritten = trials
+    assert rewritten.dags["pure"]["tasks"] == written.dags["pure"]["tasks"], "callbacks watch them"
+    assert rewritten.dags["unwatched"]["tasks"] == ["both", "double", "double__2", "show"]
+    assert rewritten.runs["unwatched"]["xcoms"]["both"] == {"return_value": [8, 8, 8.0]}
+
+
+def test_a_member_leaves_no_variable_or_folder_to_the_next(trials):
+    assert trials[1].runs["process"]["xcoms"] == {"look": {"return_value": [None, False]}}
