@@ -48,7 +48,7 @@ def opened(name, request):
 
         local_spark()
         with bench(SparkEngine, Site("spark")) as tried:
-            yield tried, SPARK, 1
+            yield tried, SPARK, 0
     else:
         # DuckDB has no allowlist. This shows that a correct engine draws no complaint.
         some = {key: t for key, t in POSTGRES.entries.items() if key[0] in ("%", "sum", "lower")}
@@ -85,3 +85,5 @@ def test_a_wrong_entry_is_caught(postgres, name, signature, template, complaint)
     dialect = replace(POSTGRES, entries={**POSTGRES.entries, **wrong})
     with on_postgres(postgres, dialect) as tried:
         assert complaint in "\n".join(tried.entries(dialect, only=list(wrong), probes=2))
+        if name in ("round", "<", "//", "/"):
+            assert complaint in "\n".join(tried.entries(dialect, only=list(wrong), probes=0))

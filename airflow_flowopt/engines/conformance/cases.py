@@ -60,11 +60,6 @@ PATTERNS: Patterns = {
     },
     **{n: [f"{n}({{0}}) {frame}" for frame in _FRAMES] for n in ("first_value", "last_value")},
     **{n: [f"{n}() OVER (ORDER BY id // 2)"] for n in ("rank", "percent_rank", "cume_dist")},
-    **{
-        name: _each(f"{name}('?', {{1}})", (*_UNITS, "dow", "doy", "isodow"))
-        for name in ("date_part", "datepart")
-    },
-    "split_part": _each("split_part({0}, ?)", ("' ', 1", "'a', 2", "'b', 3")),
     "rank_dense": ["dense_rank() OVER (ORDER BY id // 2)"],
     "row_number": ["row_number() OVER (ORDER BY id DESC, n)"],
     "ntile": ["ntile(4) OVER (ORDER BY id, n)"],

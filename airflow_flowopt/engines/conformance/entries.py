@@ -7,6 +7,7 @@ it is to be spared. Rows on which either side raises are then tried apart.
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -43,11 +44,11 @@ def entry_complaints(
     tables: dict[tuple[object, ...], list[Case]] = {}
     for case in chain.from_iterable(cases_of(entry, constants, more) for entry in wanted):
         tables.setdefault((case.types, case.spelling, case.form), []).append(case)
-    used: set[Signature] = set()
+    used, tried = set[Signature](), set[str]()
     for cases in tables.values():
         table = _Table(trial, reference, cases[0])
         accepted = [case for case in cases if table.accepts(case, used)]
-        yield from table.complaints(accepted, probes) if accepted else ()
+        yield from table.complaints(accepted, probes, tried) if accepted else ()
     if isinstance(trial.engine, SqlEngine):
         yield from (f"No case uses the entry {entry}." for entry in wanted if entry not in used)
 
@@ -98,17 +99,34 @@ class _Table:
         used.update(seen.found & {case.entry} if is_accepted else ())
         return is_accepted
 
-    def complaints(self, cases: Sequence[Case], probes: int) -> Iterator[str]:
+    def complaints(self, cases: Sequence[Case], probes: int, tried: set[str]) -> Iterator[str]:
+        """Without `probes`, a name that has been `tried` on a row that raises is not tried again."""
         parts = [(case, self._all - self._raising(case)) for case in cases]
-        yield from self._batch(parts, probes)
+        yield from self._batch(parts, probes) if probes else self._quickly(parts)
         for case, sound in parts:
             raising = sorted(self._all - sound)
-            for number in raising[:: -(-len(raising) // probes)] if raising and probes else ():
+            if not raising or (not probes and case.entry[0] in tried):
+                continue
+            tried.add(case.entry[0])
+            # The value itself stays there, so that it is not the move that raises.
+            tested = replace(case, pattern=f"({case.pattern}) IS NULL")
+            for number in raising[:: -(-len(raising) // (probes or 1))]:
                 try:
-                    self._result(self._trial, [(case, [number])])
+                    self._result(self._trial, [(tested, [number])])
                 except DataFault:
                     continue
                 yield f"{case} raises in DuckDB on {self._values[number]}, but not here."
+
+    def _quickly(self, parts: Sequence[Part]) -> Iterator[str]:
+        """After a fault, the cases stay together, and only the rows are taken apart."""
+        with suppress(DataFault, Declined):
+            yield from self._compared(parts)
+            return
+        odd = sorted(self._all - self._usual)
+        yield from self._batch([(case, self._usual.intersection(ids)) for case, ids in parts], 0)
+        for numbers in (odd[: len(odd) // 2], odd[len(odd) // 2 :]):
+            with suppress(DataFault, Declined):
+                yield from self._compared([(case, set(numbers) & set(ids)) for case, ids in parts])
 
     @property
     def _all(self) -> set[int]:

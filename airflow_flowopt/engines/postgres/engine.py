@@ -40,7 +40,7 @@ _IS_STORED = (
 class PostgresEngine(SqlEngine):
     rates = Rates(
         statement=0.005,
-        slowness=4.0,
+        slowness=7.0,
         seconds_a_value_out=1.4e-7,
         seconds_a_value_in=1e-6,
         most_rows_in=MOST_ROWS,
