@@ -100,7 +100,7 @@ class _Table:
         return is_accepted
 
     def complaints(self, cases: Sequence[Case], probes: int, tried: set[str]) -> Iterator[str]:
-        """Without `probes`, a name that has been `tried` on a row that raises is not tried again."""
+        """Without `probes`, a name is `tried` on only one row that raises."""
         parts = [(case, self._all - self._raising(case)) for case in cases]
         yield from self._batch(parts, probes) if probes else self._quickly(parts)
         for case, sound in parts:
