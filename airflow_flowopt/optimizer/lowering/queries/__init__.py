@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from airflow_flowopt.model.flow import Step
-from airflow_flowopt.model.operations import Query, functions_in
+from airflow_flowopt.model.operations import Query, ReadTable, functions_in
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.optimizer.lowering.builder import Builder, View
 from airflow_flowopt.optimizer.lowering.queries.chains import Primitives
@@ -40,11 +40,11 @@ def lower_query(
 
 
 def _follows_costly_step(builder: Builder, inputs: Sequence[View]) -> bool:
-    """Within its stage, since no step moves past a hand-off."""
+    """Within its stage, since no step moves past a hand-off. A table's rows are costly to move."""
     seen, names = set(), [view.node for view in inputs]
     while names:
         node = builder.nodes[names.pop()]
-        if node.is_costly:
+        if node.is_costly or (builder.catalog.offers and isinstance(node.operation, ReadTable)):
             return True
         if node.name not in seen and node.traits.kind != "hand-off":
             seen.add(node.name)
