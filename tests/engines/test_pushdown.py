@@ -371,3 +371,11 @@ def test_filters_that_are_not_counted_apart_learn_their_joint_share(here, db, fl
     seen = (each for record in records for each in record.observations)
     first, second = (each.selectivity for each in seen if each.step.startswith("filter"))
     assert first * second == pytest.approx(2 / 40)
+
+
+def test_a_query_that_cannot_leave_whole_leaves_its_filter_in_the_database(here, db, flow):
+    query = (
+        "SELECT reverse(region) AS x, count(*) AS n FROM orders WHERE id < 2 GROUP BY x ORDER BY x"
+    )
+    assert here.result(flow.sql(query, orders=read(flow))) == [("htron", 1), ("htuoS", 1)]
+    assert '"id" < 2' in statements(here)[0]

@@ -1,6 +1,6 @@
 """A bound DuckDB plan as a SELECT in another dialect, with the order that DuckDB would keep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_flowopt.engines.duckdb.translation import POSITION
@@ -47,7 +47,7 @@ class Operators:
             return self._project(plan, self._with_position(plan["children"][0]))
         if kind == "FILTER":
             return self._filter(plan, self._tested(plan["children"][0], _demanded(plan)))
-        write = {
+        writers: dict[str, Callable[..., Rows]] = {
             "PROJECTION": self._project,
             "AGGREGATE_AND_GROUP_BY": self._aggregate,
             "WINDOW": self._window,
@@ -56,8 +56,8 @@ class Operators:
             "DISTINCT": self._distinct,
             **dict.fromkeys(("COMPARISON_JOIN", "ANY_JOIN", "CROSS_PRODUCT"), self._join),
             "UNION": self._union,
-        }.get(kind)
-        if write is None:
+        }
+        if (write := writers.get(kind)) is None:
             what = {"GET": "a table function", "DUMMY_SCAN": "a SELECT without FROM"}.get(
                 kind, kind
             )
