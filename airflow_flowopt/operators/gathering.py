@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from airflow_flowopt.costs.statistics import Knowledge, RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.model.plan import Shape
-from airflow_flowopt.runtime.history import History, foreign_record
+from airflow_flowopt.runtime.history import History, failed_option_records, foreign_record
 from airflow_flowopt.runtime.store import Store
 from airflow_flowopt.runtime.tracing.records import now_and_then_forget_old_traces
 
@@ -39,6 +39,8 @@ def gathered(
     now_and_then_forget_old_traces(folder)
     for segment in filter(shape.is_foreign, shape.segments):
         ending = endings.get(segment.task_id)
+        if ending and (failures := _facts(segment.task_id, ending, None).failures):
+            records += failed_option_records(shape, segment, failures)
         if ending and ending.state == "success" and ending.working is not None:
             alone = {} if segment.steps[1:] else {segment.steps[0]: ending.working}
             records.append(foreign_record(shape, segment, alone or ending.members))

@@ -81,6 +81,15 @@ def foreign_record(shape: Shape, segment: Segment, seconds: dict[str, float]) ->
     return TaskRecord(segment.task_id, False, sum(seconds.values()), tuple(observed))
 
 
+def failed_option_records(shape: Shape, segment: Segment, failures: int) -> list[TaskRecord]:
+    """The failed tries of an operator that is one of several, which tell how reliable it is."""
+    name, *others = segment.steps
+    if others or not (option := getattr(shape.flow.by_name[name].operation, "option", "")):
+        return []
+    seen = Observation(shape.flow.definitions[name], name, "airflow", option=option, failed=True)
+    return [TaskRecord(segment.task_id, True, 0.0, (seen,))] * failures
+
+
 def _files(folder: Store) -> list[str]:
     return [name for name in folder.names() if not name.startswith(".")]
 
