@@ -1,4 +1,4 @@
-"""Counts calls and makes faults through files, which every process sees and no fingerprint does."""
+"""Counts calls and makes faults through files, which every process sees."""
 
 import os
 import signal

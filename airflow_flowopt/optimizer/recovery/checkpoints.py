@@ -122,7 +122,7 @@ def _frontiers(nodes: Sequence[Node]) -> Iterator[list[Node]]:
     open_: list[Node] = []
     for place, node in enumerate(nodes):
         if not isinstance(node.operation, op.Read | op.Stored):
-            open_.append(node)
+            open_ = [*open_, node]
         open_ = [each for each in open_ if last_needed.get(each.name, 0) > place]
         yield open_
 

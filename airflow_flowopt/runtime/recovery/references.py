@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import uuid4
 
-from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.serialization import FORMAT_VERSION
 from airflow_flowopt.runtime.kept import Receipt
 from airflow_flowopt.runtime.store import Store
@@ -42,12 +41,8 @@ class Reference:
 
     def receipt(self, store: Store) -> Receipt:
         """If it is gone or damaged, one without its tables."""
-        try:
-            if receipt := store.read(self.path, Receipt):
-                return receipt
-        except FlowError:
-            if not self.store:
-                raise
+        if receipt := store.read_if_whole(self.path, Receipt):
+            return receipt
         if self.store not in (store / _IDENTITY).names():
             raise store.missing(self.path)
         return Receipt(self.now, skipped=self.skipped)

@@ -77,6 +77,7 @@ class _StrictDigest(Digest):
         self._subject = function
         self._texts: set[str] = set()
         self._logs: set[str] = set()
+        self._log_attributes: set[str] = set()
         self._reads_environment = False
 
     def of(self, value: Any) -> str:
@@ -116,6 +117,9 @@ class _StrictDigest(Digest):
         return super()._each(values)
 
     def _entries(self, mapping: Mapping[Any, Any]) -> list[str]:
+        # An object's class, and so its methods, are seen before its attributes.
+        logs = (v for k, v in mapping.items() if type(k) is str and k in self._log_attributes)
+        self._logs.update(str(path) for path in logs if isinstance(path, str | PurePath))
         # In order, which decides the first match among rules.
         return self._each(part for entry in mapping.items() for part in entry)
 
@@ -198,18 +202,22 @@ class _StrictDigest(Digest):
         known = {**function.__globals__, **closure_of(function)}
         for step in _opened_to_append(function.__code__):
             value = step.argval if step.opname == "LOAD_CONST" else known.get(step.argval)
-            if isinstance(value, str | PurePath):
+            if step.opname == "LOAD_ATTR":
+                self._log_attributes.add(step.argval)
+            elif isinstance(value, str | PurePath):
                 self._logs.add(str(value))
 
 
 def _opened_to_append(code: CodeType) -> Iterator[dis.Instruction]:
-    """What is loaded as `x` in `open(x, "a")` or `x.open("a")`."""
+    """What is loaded as `x` in `open(x, "a")`, `open(self.x, "a")` or `x.open("a")`."""
     for each in nested_code(code):
         loads = [
             step
             for step in dis.get_instructions(each)
             if step.opname.startswith("LOAD") and isinstance(step.argval, str)
         ]
-        for first, second, mode in zip(loads, loads[1:], loads[2:], strict=False):
-            if mode.argval in _APPENDING and "open" in (first.argval, second.argval):
-                yield second if first.argval == "open" else first
+        for place, mode in enumerate(loads):
+            before = loads[max(place - 3, 0) : place]
+            is_mode = mode.opname == "LOAD_CONST" and mode.argval in _APPENDING
+            if is_mode and len(before) > 1 and any(step.argval == "open" for step in before):
+                yield before[-2] if before[-1].argval == "open" else before[-1]

@@ -38,6 +38,9 @@ class ReusedResults:
         self._cache = Cache(place.run)
         self._wanted = [n for n in reversed(segment.steps) if self._flow.by_name[n].keeping.reuse]
         self._keys: dict[str, str] = {}
+        functions = (f for step in self._flow.steps for f in op.functions_in(step.operation))
+        if self._wanted or any(function.reuse for function in functions):
+            size_of(place.limits.cache_size)  # With no limit to go by, nothing may be added.
         self._code, self._content = cache(self._provenance), cache(self._hash_of_table)
 
     @contextmanager
