@@ -5,7 +5,6 @@ python -m benchmarks.drawing [--steps 500] [--rounds 5] [--screenshots FOLDER]
 
 import argparse
 import statistics
-import time
 from pathlib import Path
 
 from playwright.sync_api import Page
@@ -25,17 +24,15 @@ for steps in {sizes!r}:  # Each becomes an Airflow DAG.
     flow.id = f"steps_{{steps}}"
     globals()[flow.id] = flow.to_dag()
 """
-_MILLISECONDS = "performance.getEntriesByName('plan-drawn')[0]?.duration"
+_MEASURE = "() => performance.getEntriesByName('plan-drawn')[0].toJSON()"
 
 
 def opened(page: Page, steps: int) -> tuple[float, float, int]:
     """Seconds from opening the page and from having the data until both graphs are painted."""
-    started = time.perf_counter()
     page.goto(f"/flowopt/dags/steps_{steps}/page")
-    drawing = page.wait_for_function(_MILLISECONDS).json_value() / 1000
-    whole = time.perf_counter() - started
     page.wait_for_selector(".cards .card")  # So that the next round finds the server idle.
-    return whole, drawing, page.locator(".stage .box").count()
+    start, length = (page.evaluate(_MEASURE)[name] / 1000 for name in ("startTime", "duration"))
+    return start + length, length, page.locator(".stage .box").count()
 
 
 def screenshots(page: Page, steps: int, folder: Path) -> None:

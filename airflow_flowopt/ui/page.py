@@ -9,6 +9,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from airflow.sdk._shared.secrets_masker import redact
+
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.optimizer.lowering import Catalog
@@ -16,8 +18,18 @@ from airflow_flowopt.ui.plan_view import plan_view
 
 _LAYOUT_LIBRARY = "vendor/dagre-3.1.5.min.js"
 _SCRIPTS = (
-    *("dom", "host", "layout", "graph", "details", "charts", "insights", "what_if"),
-    *("plan_page", "run_page", "main"),
+    *(
+        "dom",
+        "host",
+        "layout",
+        "graph",
+        "around_graphs",
+        "details",
+        "charts",
+        "insights",
+        "what_if",
+    ),
+    *("plan_page", "states", "run_page", "main"),
 )
 
 
@@ -29,13 +41,18 @@ def served_page() -> str:
 def standalone_page(
     written: FlowSpec, shape: Shape, catalog: Catalog, cores: int, explained: Mapping[str, Any]
 ) -> str:
-    return _page({"plan": plan_view(written, shape, catalog, cores), "insights": explained})
+    data = {"plan": plan_view(written, shape, catalog, cores), "insights": dict(explained)}
+    for part in data.values():
+        # An engine's refusal may quote SQL, whose templates may have given it a secret.
+        part["decisions"] = [d | {"reason": redact(d["reason"])} for d in part["decisions"]]
+    return _page(data)
 
 
 def _page(data: Mapping[str, Any] | None) -> str:
     licence = f"/* dagre\n{_static('vendor/dagre.LICENSE')}*/\n"
     script = "\n".join([licence, *map(_static, [_LAYOUT_LIBRARY, *(f"{s}.js" for s in _SCRIPTS)])])
-    style = _static("style.css")
+    # In ASCII, it can be printed whatever the terminal's encoding.
+    script, style = script.encode("ascii", "backslashreplace").decode(), _static("style.css")
     reach = "self" if data is None else "none"
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; "

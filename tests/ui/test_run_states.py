@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 from airflow.serialization.serialized_objects import DagSerialization
 
-from airflow_flowopt import Flow
+from airflow_flowopt import Flow, udf
 from airflow_flowopt.optimizer.drawing import box_id, drawn
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.runtime.tracing.records import Failure, Measure, TaskTrace
@@ -17,6 +17,11 @@ from airflow_flowopt.ui.metadata import Run, Try
 from airflow_flowopt.ui.run_view import run_view
 
 FIRST = ("read_in", "kept")
+
+
+@udf(pure=True)
+def twice(n: int) -> int:
+    return 2 * n
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +93,7 @@ def test_without_the_store_no_step_is_blamed(flow):
 def test_steps_that_a_stage_in_task_ran_show_its_figures_and_its_log():
     fetching = Flow("fetching")
     rows = fetching.read_table("t", conn_id="db").filter("n > 1").hint(name="kept")
-    rows.write("out.csv")
+    rows.derive(m=twice).write("out.csv")
     (flow,) = embedded_in(DagSerialization.to_dict(fetching.to_dag()))
     phase, compute = (replace(attempt("success"), task_id=name) for name in flow.task_ids.values())
     drawings = (drawn(plan(flow.shape)),)

@@ -12,7 +12,13 @@ function plot(title, most, shown, least = 0) {
   const height = PLOT.height - PLOT.top - PLOT.bottom;
   const y = (value) => PLOT.top + (1 - (value - least) / (most - least || 1)) * height;
   const rules = [least, (least + most) / 2, most].map((value) => [
-    svg("line", { class: "rule", x1: PLOT.left, x2: PLOT.width - PLOT.right, y1: y(value), y2: y(value) }),
+    svg("line", {
+      class: "rule",
+      x1: PLOT.left,
+      x2: PLOT.width - PLOT.right,
+      y1: y(value),
+      y2: y(value),
+    }),
     svg("text", { class: "end", x: PLOT.left - 6, y: y(value) + 4 }, value ? shown(value) : "0"),
   ]);
   const viewBox = `0 0 ${PLOT.width} ${PLOT.height}`;
@@ -24,7 +30,11 @@ const belowPlot = (x, text, anchor) =>
 const moment = (text) => `${text.slice(0, 16).replace("T", " ")} UTC`;
 
 function historyChart(runs, current) {
-  const [chart, y] = plot("Run times", roundedUp(Math.max(...runs.map((run) => run.seconds ?? 0))), duration);
+  const [chart, y] = plot(
+    "Run times",
+    roundedUp(Math.max(...runs.map((run) => run.seconds ?? 0))),
+    duration,
+  );
   const slot = Math.min((PLOT.width - PLOT.left - PLOT.right) / runs.length, 44);
   let changes = 0;
   runs.forEach((run, index) => {
@@ -38,7 +48,10 @@ function historyChart(runs, current) {
       { x: x + slot * 0.15, y: top, width: slot * 0.7, height: y(0) - top, rx: 2 },
       svg("title", null, label),
     );
-    const marked = { class: `bar ${tone} ${run.id === current ? "current" : ""}`, "aria-label": label };
+    const marked = {
+      class: `bar ${tone} ${run.id === current ? "current" : ""}`,
+      "aria-label": label,
+    };
     chart.append(airflowLink(bar, `${runUrl(run.id)}/plugin/flowopt-run`, svg, marked));
     if (!run.change) return;
     chart.append(
@@ -86,7 +99,9 @@ function frontChart(points) {
   const [chart, y] = plot("Time and money", dearest, money, cheapest);
   const room = PLOT.width - PLOT.left - PLOT.right - 24;
   const x = (seconds) => PLOT.left + 10 + ((seconds - shortest) / (longest - shortest || 1)) * room;
-  const steps = points.map((p, i) => (i ? `H${x(p.seconds)}V` : `M${x(p.seconds)},`) + y(p.dollars));
+  const steps = points.map(
+    (p, i) => (i ? `H${x(p.seconds)}V` : `M${x(p.seconds)},`) + y(p.dollars),
+  );
   chart.append(
     svg("path", { class: "front", d: steps.join("") }),
     belowPlot(x(shortest), duration(shortest), "start"),

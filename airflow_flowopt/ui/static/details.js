@@ -16,8 +16,11 @@ const MOST_SAVINGS = 5;
 
 const decisionsOn = (decisions, box) =>
   decisions.filter((each) => {
-    if (box.engine === "transfer") return PHASE_RULES.includes(each.rule) && box.inputs.includes(each.step);
-    return each.of_task ? each.step === box.task : each.step === box.label || each.step === box.step;
+    if (box.engine === "transfer")
+      return PHASE_RULES.includes(each.rule) && box.inputs.includes(each.step);
+    return each.of_task
+      ? each.step === box.task
+      : each.step === box.label || each.step === box.step;
   });
 
 // The one word that a label's boxes carry. Tasks show as frames, and engines as stripes.
@@ -41,7 +44,11 @@ function decisionItem(decision, subject) {
     html("div", null, pill(wordOf(decision.change), decision.change), " ", subject),
     decision.reason,
     " ",
-    html("code", { class: "rule", title: "The rule, by which name it can be turned off" }, decision.rule),
+    html(
+      "code",
+      { class: "rule", title: "The rule, by which name it can be turned off" },
+      decision.rule,
+    ),
   );
 }
 
@@ -51,7 +58,10 @@ function decisionList(decisions, boxes, onselect) {
       .map((key) => boxes.find((each) => each[key] === decision.step))
       .find(Boolean);
     const name = decision.of_task ? `task ${decision.step}` : decision.step;
-    return decisionItem(decision, box ? button(name, () => onselect(box), { class: "step" }) : name);
+    return decisionItem(
+      decision,
+      box ? button(name, () => onselect(box), { class: "step" }) : name,
+    );
   };
   const list = html("ul", { class: "decisions" }, decisions.slice(0, MOST_LISTED).map(item));
   const more = button(`Show all ${decisions.length}`, () => {
@@ -72,7 +82,7 @@ function decisionsPanel(decisions, boxes, onselect) {
       decisionList(own, boxes, onselect),
     );
   const listed = (own) =>
-    own.length > MOST_UNFOLDED
+    decisions.length > MOST_UNFOLDED
       ? [...Map.groupBy(own, (each) => each.change)].map(folded)
       : decisionList(own, boxes, onselect);
   return [
@@ -102,7 +112,11 @@ function savingsTable([before, after], onselect) {
 
 function facts(pairs) {
   const rows = pairs.filter(([, value]) => value);
-  return html("dl", null, rows.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]));
+  return html(
+    "dl",
+    null,
+    rows.map(([name, value]) => [html("dt", null, name), html("dd", null, value)]),
+  );
 }
 
 // `figures` goes between what the step is and why it is where it is.
@@ -144,12 +158,14 @@ function stepPanel(box, { origin, decisions, isGone, onselect }, figures) {
 
 // One column for each plan: [title, the step's boxes in it].
 function estimatesTable(plans) {
-  const cell = (name, shown) => ([, boxes]) => {
-    if (!boxes.length) return UNKNOWN;
-    // Parts of a step follow each other and copies stand side by side, so rows do not add up.
-    if (name.startsWith("rows")) return boxes.map((box) => shown(box[name])).join(", ");
-    return shown(boxes.reduce((sum, box) => sum + box[name], 0));
-  };
+  const cell =
+    (name, shown) =>
+    ([, boxes]) => {
+      if (!boxes.length) return UNKNOWN;
+      // Parts of a step follow each other and copies stand side by side, so rows do not add up.
+      if (name.startsWith("rows")) return boxes.map((box) => shown(box[name])).join(", ");
+      return shown(boxes.reduce((sum, box) => sum + box[name], 0));
+    };
   const has = (name) => plans.some(([, boxes]) => boxes.some((box) => box[name]));
   const rows = [
     ["Rows in", "rows_in", about],

@@ -33,7 +33,11 @@ function table(headings, rows) {
     "table",
     null,
     html("thead", null, html("tr", null, titles.map(cell("th")))),
-    html("tbody", null, rows.map((row) => html("tr", null, row.map(cell("td"))))),
+    html(
+      "tbody",
+      null,
+      rows.map((row) => html("tr", null, row.map(cell("td")))),
+    ),
   );
 }
 
@@ -53,7 +57,9 @@ function duration(seconds) {
   if (seconds < 0.001) return "<1 ms";
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
-  return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${COMPACT.format(seconds / 3600)} h`;
+  return seconds < 7200
+    ? `${(seconds / 60).toFixed(1)} min`
+    : `${COMPACT.format(seconds / 3600)} h`;
 }
 
 function compared(before, after) {
@@ -62,7 +68,8 @@ function compared(before, after) {
   return after < before ? `${Math.min(share, 99)}% less` : `${exactly(share)}% more`;
 }
 
-const priced = ({ seconds, dollars }) => duration(seconds) + (dollars ? ` and ${money(dollars)}` : "");
+const priced = ({ seconds, dollars }) =>
+  duration(seconds) + (dollars ? ` and ${money(dollars)}` : "");
 
 // The items that have changed place: all but a longest run that has kept its order.
 function displaced(before, after) {

@@ -32,7 +32,8 @@ class GraphView {
       onkeydown: (event) => this.pressed(event),
       onpointermove: (event) => event.buttons === 1 && this.dragged(event),
     });
-    const zoom = (text, label, action) => button(text, action, { "aria-label": label, title: label });
+    const zoom = (text, label, action) =>
+      button(text, action, { "aria-label": label, title: label });
     const tools = html(
       "span",
       { class: "tools" },
@@ -106,11 +107,25 @@ class GraphView {
       svg("title", null, box.label),
       svg("rect", { class: "body", width, height, rx: 6 }),
       box.engine &&
-        svg("rect", { class: `engine ${classOf(box.engine)}`, x: 5, y: 6, width: 4, height: height - 12, rx: 2 }),
+        svg("rect", {
+          class: `engine ${classOf(box.engine)}`,
+          x: 5,
+          y: 6,
+          width: 4,
+          height: height - 12,
+          rx: 2,
+        }),
       svg("text", { class: "name", x: 15, y: 18 }, fitted(box.label, FONTS.name, width - 22)),
       line && svg("text", { class: "line", x: 15, y: 33 }, fitted(line, FONTS.line, width - 20)),
       mark && [
-        svg("rect", { class: "mark", x: width - markWidth - 6, y: -8, width: markWidth, height: 15, rx: 7.5 }),
+        svg("rect", {
+          class: "mark",
+          x: width - markWidth - 6,
+          y: -8,
+          width: markWidth,
+          height: 15,
+          rx: 7.5,
+        }),
         svg("text", { class: "mark-text", x: width - markWidth / 2 - 6, y: 3 }, mark),
       ],
     );
@@ -118,7 +133,8 @@ class GraphView {
 
   arrow(arrow, { path, end }, source, target, mostRows) {
     const rows = arrow.carries_rows ? source.rows : null;
-    const thickness = 1.25 + (rows && mostRows ? (WIDEST_ARROW - 1.25) * Math.sqrt(rows / mostRows) : 0);
+    const thickness =
+      1.25 + (rows && mostRows ? (WIDEST_ARROW - 1.25) * Math.sqrt(rows / mostRows) : 0);
     const isMove = arrow.carries_rows && source.box.engine !== target.box.engine;
     const half = thickness / 2 + 3;
     const between = isMove ? `, moved from ${source.box.engine} to ${target.box.engine}` : "";
@@ -134,12 +150,17 @@ class GraphView {
   frameTitle({ task, outline: { x, y, width }, start }) {
     const title = fitted(`task ${task}`, FONTS.frame, x + width - start - 14);
     const tab = { x: start, y: y - 1, width: widthOf(title, FONTS.frame) + 12, height: 15, rx: 3 };
-    return svg("g", { class: "frame-title" }, svg("rect", tab), svg("text", { x: start + 6, y: y + 10 }, title));
+    return svg(
+      "g",
+      { class: "frame-title" },
+      svg("rect", tab),
+      svg("text", { x: start + 6, y: y + 10 }, title),
+    );
   }
 
   // In a tall graph, a strip beside it shows where the marked steps are.
   drawOverview(looks) {
-    const isTall = this.layout.height * this.scale > 3 * this.scroller.clientHeight;
+    const isTall = this.layout.height * this.scale > 1.5 * this.scroller.clientHeight;
     const ticks = (isTall ? looks : [])
       .filter((look) => look.mark)
       .map(({ box, mark, tone = mark }) => {
@@ -182,7 +203,8 @@ class GraphView {
     const own = (key) => (target ? this.boxes.filter((box) => box[key] === target[key]) : []);
     this.selected = own("label").length ? own("label") : own("step");
     this.current = this.selected.find((box) => box.id === target.id) ?? this.selected[0];
-    for (const [box, node] of this.nodes) node.setAttribute("aria-selected", this.selected.includes(box));
+    for (const [box, node] of this.nodes)
+      node.setAttribute("aria-selected", this.selected.includes(box));
     this.scroller.setAttribute("aria-activedescendant", this.nodes.get(this.current)?.id ?? "");
     if (this.current && reveals) this.reveal(this.current);
   }
@@ -220,43 +242,4 @@ class GraphView {
     event.preventDefault();
     action();
   }
-}
-
-function legend(boxes, ...more) {
-  const engines = [...new Set(boxes.map((box) => box.engine))];
-  return html(
-    "p",
-    { class: "legend" },
-    engines.map((name) => html("span", null, html("i", { class: `engine ${classOf(name)}` }), name)),
-    html("span", null, "Arrow width: rows. Dashed: order only. Coloured: a move between engines."),
-    more,
-  );
-}
-
-// A search field for steps, which `/` reaches from anywhere. Escape clears the selection.
-function finder(boxesNow, onselect) {
-  const choices = html("datalist", { id: "steps" });
-  const find = (matches) => boxesNow().find((box) => matches(box.label.toLowerCase()));
-  const input = html("input", {
-    type: "search",
-    list: "steps",
-    placeholder: "Find a step  ( / )",
-    "aria-label": "Find a step",
-    onfocus: () => {
-      const labels = new Set(boxesNow().map((box) => box.label));
-      fill(choices, [...labels].map((value) => html("option", { value })));
-    },
-    onchange: () => {
-      const text = input.value.trim().toLowerCase();
-      const box = find((label) => label === text) ?? find((label) => label.includes(text));
-      if (text && box) onselect(box);
-    },
-  });
-  document.onkeydown = (event) => {
-    if (event.key === "Escape") onselect(null);
-    if (event.key !== "/" || event.target.matches("input, select")) return;
-    event.preventDefault();
-    input.select();
-  };
-  return html("span", { class: "finder" }, input, choices);
 }

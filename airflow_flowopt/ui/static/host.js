@@ -66,5 +66,7 @@ function chooser(title, choices, chosen, onchoose) {
     html("option", { value, selected: String(value) === String(chosen) }, text),
   );
   const onchange = (event) => onchoose(event.target.value);
-  return choices.length > 1 && html("label", null, title, " ", html("select", { onchange }, options));
+  return (
+    choices.length > 1 && html("label", null, title, " ", html("select", { onchange }, options))
+  );
 }

@@ -36,23 +36,30 @@ function precedenceCard(edges, selectLabel) {
   const arrows = edges.map(([source, target]) => ({ source, target, carries_rows: true }));
   // Laying out a large one can take longer than the plan did, so that waits until someone looks.
   const rootMargin = boxes.length > MANY_STEPS ? "0px" : "2000px";
-  const watcher = new IntersectionObserver((entries) => {
-    if (!entries.some((entry) => entry.isIntersecting)) return;
-    watcher.disconnect();
-    view.draw({ boxes, arrows }, () => ({}));
-  }, { root: document, rootMargin });
+  const watcher = new IntersectionObserver(
+    (entries) => {
+      if (!entries.some((entry) => entry.isIntersecting)) return;
+      watcher.disconnect();
+      view.draw({ boxes, arrows }, () => ({}));
+    },
+    { root: document, rootMargin },
+  );
   watcher.observe(view.scroller);
   return view;
 }
 
 function frontCard(points) {
   const title = "Time and money";
-  if (points.length < 2) return card(title, quiet("No other plan is faster or cheaper than this one."));
+  if (points.length < 2)
+    return card(title, quiet("No other plan is faster or cheaper than this one."));
   // Only what differs between the plans is worth reading.
   const varies = (read) => new Set(points.map((point) => String(read(point)))).size > 1;
   const steps = Object.keys(points[0].choices).filter((step) => varies((p) => p.choices[step]));
   const way = ({ choices, engines }) =>
-    [...steps.map((step) => choices[step]), ...(steps.length && !varies((p) => p.engines) ? [] : engines)].join(", ");
+    [
+      ...steps.map((step) => choices[step]),
+      ...(steps.length && !varies((p) => p.engines) ? [] : engines),
+    ].join(", ");
   const rows = points.map((point, index) => [
     index + 1,
     [point.chosen && [pill("chosen"), " "], way(point)],
@@ -63,7 +70,10 @@ function frontCard(points) {
     title,
     quiet("Estimated. No plan is both faster and cheaper than one of these."),
     frontChart(points),
-    table(["Plan", steps.length ? `For ${clipped(steps.join(", "), 80)}` : "Engines", "#Time", "#Cost"], rows),
+    table(
+      ["Plan", steps.length ? `For ${clipped(steps.join(", "), 80)}` : "Engines", "#Time", "#Cost"],
+      rows,
+    ),
   );
 }
 
@@ -79,6 +89,9 @@ function proposalCard({ proposal, advice, runs_learned_from }) {
   return card(
     "A better shape",
     proposal ? html("p", null, pill("estimated"), " ", withCode(proposal)) : quiet(none),
-    advice.length > 0 && [html("h3", null, "Advice, by estimates"), html("ul", null, advice.map(item))],
+    advice.length > 0 && [
+      html("h3", null, "Advice, by estimates"),
+      html("ul", null, advice.map(item)),
+    ],
   );
 }

@@ -23,7 +23,8 @@ function laidOut(boxes, arrows, size = BOX) {
   });
   // Names are the authors', so the library sees only numbers.
   const key = new Map(boxes.map((box, index) => [box.id, `b${index}`]));
-  for (const box of boxes) graph.setNode(key.get(box.id), { width: size.width, height: size.height });
+  for (const box of boxes)
+    graph.setNode(key.get(box.id), { width: size.width, height: size.height });
   merged.forEach(([, own], index) => {
     if (!isGrouped) return;
     graph.setNode(`t${index}`, {});
@@ -34,7 +35,9 @@ function laidOut(boxes, arrows, size = BOX) {
     w: key.get(arrow.target),
     name: `a${index}`,
   }));
-  edges.forEach((edge, index) => graph.setEdge(edge, { weight: arrows[index].carries_rows ? 4 : 1 }));
+  edges.forEach((edge, index) =>
+    graph.setEdge(edge, { weight: arrows[index].carries_rows ? 4 : 1 }),
+  );
   dagre.layout(graph);
 
   const places = new Map(boxes.map((box) => [box.id, graph.node(key.get(box.id))]));

@@ -19,7 +19,12 @@ class PlanPage {
         finder(() => this.sides().flatMap((side) => side.boxes), select),
       ),
       this.notices,
-      html("div", { class: "stage two" }, this.graphs.map((graph) => graph.element), this.panel),
+      html(
+        "div",
+        { class: "stage two" },
+        this.graphs.map((graph) => graph.element),
+        this.panel,
+      ),
       this.legend,
       this.cards,
     );
@@ -30,7 +35,9 @@ class PlanPage {
     const { written, chosen, runs_learned_from: runs, unknown_sources: unknown } = this.plan;
     const tasks = (side) => counted(side.tasks.length, "task");
     const saving = compared(written.estimate.seconds, chosen.estimate.seconds);
-    const basis = runs ? `what ${counted(runs, "run")} measured` : "hints and guesses: no run is measured";
+    const basis = runs
+      ? `what ${counted(runs, "run")} measured`
+      : "hints and guesses: no run is measured";
     const sources = unknown.length > 2 ? counted(unknown.length, "source") : unknown.join(" and ");
     return [
       html("h1", null, this.plan.flow),
@@ -70,19 +77,29 @@ class PlanPage {
       const isIntroduced = box.engine === "transfer" && !this.supposed;
       const found = marks.get(box.label) ?? (remaining.has(box.label) ? null : "removed");
       const mark = isIntroduced ? "introduced" : found;
-      return { line: lineOf(box), mark, tone: mark && !MARKS.includes(mark) ? "narrowed" : mark, rows: box.rows_out };
+      return {
+        line: lineOf(box),
+        mark,
+        tone: mark && !MARKS.includes(mark) ? "narrowed" : mark,
+        rows: box.rows_out,
+      };
     };
     fill(
       this.notices,
       shown.unmet && notice("bad", shown.unmet),
       shown.assumed_engines?.length > 0 &&
-        quiet(`No run has asked ${shown.assumed_engines.join(" or ")} yet, so what it can do is assumed.`),
+        quiet(
+          `No run has asked ${shown.assumed_engines.join(" or ")} yet, so what it can do is assumed.`,
+        ),
       this.supposed && whatIfSummary(this.plan, this.supposed, () => this.suppose({ steps: [] })),
     );
     fill(this.legend, legend(sides.flatMap((side) => side.boxes)));
     this.graphs.forEach((graph, index) => {
       const { tasks, estimate } = sides[index];
-      graph.entitle(this.titles()[index], `${counted(tasks.length, "task")}, est. ${priced(estimate)}`);
+      graph.entitle(
+        this.titles()[index],
+        `${counted(tasks.length, "task")}, est. ${priced(estimate)}`,
+      );
       graph.draw(sides[index], look, mostRows);
     });
     this.select(this.selected);
@@ -99,12 +116,17 @@ class PlanPage {
   }
 
   overview() {
-    const boxes = this.sides().toReversed().flatMap((side) => side.boxes);
+    const boxes = this.sides()
+      .toReversed()
+      .flatMap((side) => side.boxes);
     const onask = (limits) => this.suppose({ steps: this.asked.steps, ...limits });
     return [
       decisionsPanel((this.supposed ?? this.plan).decisions, boxes, (box) => this.select(box)),
       savingsTable(this.sides(), (box) => this.select(box)),
-      quiet("Select a step to see its traits, columns and estimates", EMBEDDED ? "." : ", or to ask what if."),
+      quiet(
+        "Select a step to see its traits, columns and estimates",
+        EMBEDDED ? "." : ", or to ask what if.",
+      ),
       !EMBEDDED && !this.plan.rewritten && flowForm(this.plan, this.asked, onask),
     ];
   }
@@ -119,16 +141,19 @@ class PlanPage {
       isGone: !after.current,
       onselect: (other) => this.select(other),
     };
-    const columns = this.graphs.map((graph, at) => [this.titles()[at], isOwn(graph) ? graph.selected : []]);
+    const columns = this.graphs.map((graph, at) => [
+      this.titles()[at],
+      isOwn(graph) ? graph.selected : [],
+    ]);
     const others = this.asked.steps.filter((change) => change.label !== box.label);
     const onask = (values) => {
       const own = Object.keys(values).length ? [{ label: box.label, ...values }] : [];
       return this.suppose({ ...this.asked, steps: [...others, ...own] });
     };
     const asked = this.asked.steps.find((change) => change.label === box.label) ?? {};
-    const isWritten = this.plan.chosen.boxes.concat(this.plan.written.boxes).some(
-      (each) => each.label === box.label && each.nodes.length,
-    );
+    const isWritten = this.plan.chosen.boxes
+      .concat(this.plan.written.boxes)
+      .some((each) => each.label === box.label && each.nodes.length);
     const isAuthors = isWritten && marksOf(this.plan.decisions).get(box.label) !== "introduced";
     return [
       stepPanel(box, about, box.nodes.length > 0 && estimatesTable(columns)),
@@ -159,14 +184,19 @@ class PlanPage {
       if (scrolls) scrollTo(0, 0);
     };
     const query = { flow: this.plan.name };
-    const history = !EMBEDDED && (await ask("history", query).then(historyCard, failure("Run times")));
+    const history =
+      !EMBEDDED && (await ask("history", query).then(historyCard, failure("Run times")));
     const cards = await ask("insights", query).then((found) => {
       this.addDecisions(found.decisions);
       this.precedence = precedenceCard(found.precedence, selectLabel);
       const others = alternativesCard(found.alternatives, selectLabel);
       return [others, frontCard(found.pareto), proposalCard(found)];
     }, failure("Alternatives"));
-    fill(this.cards, html("div", null, cards), html("div", null, history, this.precedence?.element));
+    fill(
+      this.cards,
+      html("div", null, cards),
+      html("div", null, history, this.precedence?.element),
+    );
   }
 }
 

@@ -1,12 +1,6 @@
 // The run's tab: the plan that the run used, and each step's state, live while it runs.
 
 const POLL_MS = { running: 2000, ended: 15000 };
-const BROKEN = ["failed", "retrying"];
-const STATE_NOTES = {
-  restored: "An earlier try or run did its work, so this try did not.",
-  discarded: "Its output was ready, but was not published, because the task failed.",
-  unknown: "Its task failed without a record of its steps. See the log.",
-};
 
 class RunPage {
   constructor(root, query) {
@@ -39,7 +33,10 @@ class RunPage {
     }
     // A run that has ended may yet be cleared.
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.follow(), POLL_MS[this.view.run.ended ? "ended" : "running"]);
+    this.timer = setTimeout(
+      () => this.follow(),
+      POLL_MS[this.view.run.ended ? "ended" : "running"],
+    );
   }
 
   show(view) {
@@ -79,7 +76,10 @@ class RunPage {
 
   async showHistory() {
     const draw = (found) => historyCard(found, this.view.run.id);
-    fill(this.history, await ask("history", { flow: this.view.name }).then(draw, failure("Run times")));
+    fill(
+      this.history,
+      await ask("history", { flow: this.view.name }).then(draw, failure("Run times")),
+    );
   }
 
   taskOf(box) {
@@ -89,7 +89,10 @@ class RunPage {
   summary() {
     const { flow, run, graph } = this.view;
     const states = Map.groupBy(graph.boxes, (box) => box.run.state);
-    const counts = [...states].map(([state, own]) => [pill(`${own.length} ${wordFor(state)}`, state), " "]);
+    const counts = [...states].map(([state, own]) => [
+      pill(`${own.length} ${wordFor(state)}`, state),
+      " ",
+    ]);
     const time = run.seconds == null ? "" : ` in ${duration(run.seconds)}`;
     const verb = { success: "succeeded", failed: "failed" }[run.state] ?? `is ${run.state}`;
     return [html("h1", null, flow), html("p", null, `The run ${verb}${time}. Steps: `, counts)];
@@ -101,16 +104,26 @@ class RunPage {
       this.query = { ...this.query, flow: name, [key]: value };
       this.follow();
     };
-    const indexes = Object.entries(instances).map(([at, state]) => [at, `${at}: ${state ?? "waiting"}`]);
+    const indexes = Object.entries(instances).map(([at, state]) => [
+      at,
+      `${at}: ${state ?? "waiting"}`,
+    ]);
     return [
-      chooser("Flow", names.map((each) => [each, each]), name, choose("flow")),
+      chooser(
+        "Flow",
+        names.map((each) => [each, each]),
+        name,
+        choose("flow"),
+      ),
       chooser("Map index", indexes, map_index, choose("map_index")),
     ];
   }
 
   warnings() {
     const { graph, run, is_unrecorded, failed_elsewhere: others } = this.view;
-    const failedTasks = graph.tasks.filter((task) => ["failed", "up_for_retry"].includes(task.state));
+    const failedTasks = graph.tasks.filter((task) =>
+      ["failed", "up_for_retry"].includes(task.state),
+    );
     const story = (task) => {
       const box = graph.boxes.find((b) => b.run.task === task.id && BROKEN.includes(b.run.state));
       const { number, failed_at } = task.tries.at(-1) ?? {};
@@ -122,7 +135,11 @@ class RunPage {
       return notice(
         task.state === "failed" ? "bad" : "warning",
         box
-          ? ["Step ", button(named.label, () => this.select(named), { class: "step" }), `${how}, in task `]
+          ? [
+              "Step ",
+              button(named.label, () => this.select(named), { class: "step" }),
+              `${how}, in task `,
+            ]
           : "No step is known to be at fault for the failure of task ",
         `${task.airflow_id}${number ? `, try ${number}` : ""}. `,
         task.state === "up_for_retry" && "It will be tried again. ",
@@ -186,7 +203,11 @@ class RunPage {
       hasRows && ["Rows out", exactly(run.rows_out), about(box.rows_out)],
       box.calls > 0 && ["Calls", exactly(run.calls), about(box.calls)],
       run.failed_rows > 0 && ["Rows that failed", exactly(run.failed_rows), UNKNOWN],
-      ["Time", duration(run.seconds), box.nodes.length ? `${duration(box.seconds)} of work` : UNKNOWN],
+      [
+        "Time",
+        duration(run.seconds),
+        box.nodes.length ? `${duration(box.seconds)} of work` : UNKNOWN,
+      ],
     ];
     const attempt = ({ number, state, seconds, failed_at }) =>
       html(
@@ -198,52 +219,19 @@ class RunPage {
       );
     return [
       html("p", null, statePills(run), " ", run.error, STATE_NOTES[run.state]),
-      Object.values(run.marks).map((detail) => detail && html("p", null, `${box.label}: ${detail}.`)),
+      Object.values(run.marks).map(
+        (detail) => detail && html("p", null, `${box.label}: ${detail}.`),
+      ),
       BROKEN.includes(run.state) && quiet("The message may quote rows, so it is in the log alone."),
       table(["", "#Measured", "#Estimated"], rows.filter(Boolean)),
       run.query && quiet("Its time is that of a whole query, which it shares with other steps."),
-      !box.is_recorded && box.nodes.length > 0 && quiet("Its estimates are today's, not this run's."),
+      !box.is_recorded &&
+        box.nodes.length > 0 &&
+        quiet("Its estimates are today's, not this run's."),
       html("h3", null, `Tries of task ${task.airflow_id}`),
       task.tries.length ? html("ul", null, task.tries.map(attempt)) : quiet("None has begun."),
     ];
   }
-}
-
-const wordFor = (state) => (state === "success" ? "done" : state);
-const wordsOf = (marks) => Object.keys(marks).filter((word) => word !== "refused");
-const timeOf = (run) => duration(run.seconds) + (run.query ? " shared" : "");
-
-function markOf({ state, marks }) {
-  if (!["success", "waiting", "restored"].includes(state)) return state;
-  return wordsOf(marks)[0] ?? (state === "restored" ? state : null);
-}
-
-function isFarOff({ run, rows_out: expected }) {
-  const [less, more] = [run.rows_out, expected].sort((a, b) => a - b);
-  return run.rows_out != null && more > 1000 && more > 10 * less;
-}
-
-function statePills({ state, marks, failed_tries: tries }) {
-  const earlier = tries.length > (BROKEN.includes(state) ? 1 : 0);
-  return [
-    pill(wordFor(state), state),
-    wordsOf(marks).filter((mark) => mark !== state).map((mark) => [" ", pill(mark, "introduced")]),
-    earlier && [" ", pill(`failed in try ${tries.join(", ")}`, "retrying")],
-  ];
-}
-
-function progressOf({ run, kind, engine }, task) {
-  if (task.instances > 1 && task.steps < 2 && ["airflow", "transfer"].includes(engine)) {
-    return `${task.instances_done} of ${task.instances} instances done`;
-  }
-  if (run.state === "running" && run.progress) {
-    const [done, total] = run.progress;
-    return `${about(done)} of ${about(total ?? done)} inputs, ${duration(run.seconds)}`;
-  }
-  const rows = run.rows_out != null && `${exactly(run.rows_out)} rows`;
-  const parts = [run.error, rows, run.seconds != null && duration(run.seconds)];
-  const text = parts.filter(Boolean).join(", ") || kind;
-  return `${run.state === "success" ? "✓ " : ""}${text}`;
 }
 
 // A live page is redrawn under its reader, whose place in it must survive that.
@@ -254,5 +242,7 @@ function keepingFocus(root, redraw) {
   redraw();
   if (place < 0 || focused.isConnected) return;
   const twins = controls().filter((each) => each.textContent === focused.textContent);
-  (twins.includes(controls()[place]) ? controls()[place] : twins[0])?.focus({ preventScroll: true });
+  (twins.includes(controls()[place]) ? controls()[place] : twins[0])?.focus({
+    preventScroll: true,
+  });
 }

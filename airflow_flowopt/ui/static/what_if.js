@@ -28,7 +28,14 @@ function whatIfForm(title, fields, onask) {
     }
   };
   const submit = html("button", { type: "submit", class: "primary" }, "Plan it");
-  return html("form", { onsubmit, "aria-label": title }, html("h3", null, title), fields, submit, status);
+  return html(
+    "form",
+    { onsubmit, "aria-label": title },
+    html("h3", null, title),
+    fields,
+    submit,
+    status,
+  );
 }
 
 const EFFECTS = [
@@ -45,11 +52,22 @@ function stepForm(box, asked, engines, onask) {
   const changesCount = isTask || box.traits.some((word) => /^may (drop|add) rows/.test(word));
   const effects = EFFECTS.filter(([key]) => key !== (isTask ? "external" : "idempotent"));
   const fields = [
-    numberField("cost", isTask ? "Cost, seconds" : "Seconds a row", asked.cost, now(box.seconds / (box.calls || box.rows_in))),
+    numberField(
+      "cost",
+      isTask ? "Cost, seconds" : "Seconds a row",
+      asked.cost,
+      now(box.seconds / (box.calls || box.rows_in)),
+    ),
     changesCount &&
       numberField("selectivity", "Selectivity", asked.selectivity, now(box.rows_out / box.rows_in)),
     isAnnotated && choiceField("effect", "Annotation", asked.effect, effects),
-    !isTask && choiceField("engine", "Engine", asked.engine, engines.map((name) => [name, name])),
+    !isTask &&
+      choiceField(
+        "engine",
+        "Engine",
+        asked.engine,
+        engines.map((name) => [name, name]),
+      ),
   ];
   return whatIfForm("What if this step were otherwise?", fields, onask);
 }
@@ -66,7 +84,9 @@ function flowForm(plan, asked, onask) {
 // For each label, how it differs between two plans.
 function differences(before, after) {
   const [old, now] = [before, after].map((graph) => new Map(graph.boxes.map((b) => [b.label, b])));
-  const marks = new Map([...displaced([...old.keys()], [...now.keys()])].map((name) => [name, "moved"]));
+  const marks = new Map(
+    [...displaced([...old.keys()], [...now.keys()])].map((name) => [name, "moved"]),
+  );
   for (const [name, box] of now) {
     if (!old.has(name)) marks.set(name, "introduced");
     else if (old.get(name).engine !== box.engine) marks.set(name, `on ${box.engine}`);
@@ -79,15 +99,24 @@ function differences(before, after) {
 function whatIfSummary(plan, supposed, onreset) {
   const [before, after] = [plan.chosen, supposed.chosen];
   const changes = [...differences(before, after)].map(([name, mark]) => `${name} ${mark}`);
-  if (before.tasks.length !== after.tasks.length) changes.unshift(counted(after.tasks.length, "task"));
+  if (before.tasks.length !== after.tasks.length)
+    changes.unshift(counted(after.tasks.length, "task"));
   const more = changes.length > MOST_NAMED ? `, and ${changes.length - MOST_NAMED} more` : "";
   const line = ({ code, where, note }) =>
-    html("li", null, html("code", null, code), ` ${where}. `, html("span", { class: "quiet" }, note));
+    html(
+      "li",
+      null,
+      html("code", null, code),
+      ` ${where}. `,
+      html("span", { class: "quiet" }, note),
+    );
   return notice(
     "what-if",
     button("Back to the present plan", onreset),
     html("strong", null, "What if: "),
-    changes.length ? `${changes.slice(0, MOST_NAMED).join(", ")}${more}. ` : "the plan stays as it is. ",
+    changes.length
+      ? `${changes.slice(0, MOST_NAMED).join(", ")}${more}. `
+      : "the plan stays as it is. ",
     pill("estimated"),
     ` ${priced(after.estimate)} against ${priced(before.estimate)} now. Nothing is stored.`,
     html("ul", { "aria-label": "Code that would make it so" }, supposed.code.map(line)),
