@@ -13,12 +13,28 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import Charge, Offer, Rates, Site
 from airflow_flowopt.model.policy import DUCKDB, Option
 
-_BYTES_A_VALUE = 12
+# A row costs as much to move as one more value would, whatever it holds.
+_BYTES_A_VALUE = 24
+# DuckDB's CPU seconds for each row in, and for each row out, which an engine's slowness multiplies.
+# Ordering's priors are rougher and higher, as they also stand for storing rows between functions.
+_RELATIONAL = {
+    "join": (2e-8, 6e-9),
+    "aggregate": (7e-9, 8e-8),
+    "distinct": (2e-8, 8e-8),
+    "sort": (6e-8, 0.0),
+    "window": (9e-8, 0.0),
+    "explode": (2e-9, 5e-9),
+    "query": (5e-8, 0.0),
+    "check": (5e-9, 0.0),
+    "filter": (1e-9, 0.0),
+    "map": (1e-9, 0.0),
+    "union": (1e-9, 0.0),
+    "limit": (1e-9, 0.0),
+}
 # A table's own work, which is the same wherever its rows go or come from. Seconds a row.
-_SCAN, _INSERT = 6e-8, 6e-7
+_SCAN, _INSERT = 3e-8, 6e-7
 _BULK = Rates(seconds_a_value_out=1.3e-7, seconds_a_value_in=1.3e-7)
-# An expression is next to free in DuckDB, but not elsewhere; nor is translating it.
-_LEAST_COST, _TRANSLATION = 1e-8, 2e-4
+_TRANSLATION = 2e-4
 _REMOTE_CALL = 2e-6
 _SHUFFLE = parallelism.Splitting(per_byte=parallelism.NODES.per_byte)
 _SHUFFLING = ("join", "aggregate", "distinct", "sort", "window", "query")
@@ -85,7 +101,7 @@ class SiteCosts:
         return self._nodes[node.name].rows_out * width(self._graph, self._graph.live[node.name])
 
     def _values_into(self, node: Node, side: int) -> float:
-        return self.bytes_into(node, side) / _BYTES_A_VALUE
+        return self.rows_into(node, side) + self.bytes_into(node, side) / _BYTES_A_VALUE
 
     def _share(self, node: Node) -> float:
         """The copies of a step in several branches share what is stated of it."""
@@ -108,8 +124,11 @@ class SiteCosts:
                 self._bulk_move(node, home) if site.engine == DUCKDB else _TRANSLATION
             )
         own = self._model.estimate_of(node, self._nodes[node.name])
+        usual = self._usual_work(node)
         if site.engine == DUCKDB:
-            return own.startup + own.seconds / self._model.parallelism(node)
+            is_guess = self._model.beliefs.get(node.key, StepModel()).cost is None
+            work = usual if self._rates and is_guess and usual is not None else own.seconds
+            return own.startup + work / self._model.parallelism(node)
         if node.is_bookkeeping or node.traits.kind == "reshape":
             return _TRANSLATION
         if measured and measured.cost is not None:
@@ -118,12 +137,20 @@ class SiteCosts:
         if node.function:
             work = own.seconds + own.rows_in * _REMOTE_CALL
         else:
-            work = max(own.seconds, own.rows_in * _LEAST_COST) * self._rates[site.unsized].slowness
+            work = (own.seconds if usual is None else usual) * self._rates[site.unsized].slowness
         shuffles = not set(_SHUFFLING).isdisjoint(node.traits.kinds)
         size = sum(self.bytes_into(node, side) for side in range(len(node.inputs)) if shuffles)
         degree = max(site.degree, 1)
         shared = parallelism.elapsed(work, degree, _SHUFFLE, size / degree)
         return _TRANSLATION + own.startup + shared
+
+    def _usual_work(self, node: Node) -> float | None:
+        """Of a relational node without a hint."""
+        costs = next((_RELATIONAL[kind] for kind in node.traits.kinds if kind in _RELATIONAL), None)
+        if costs is None or node.function or node.hints.cost is not None or node.is_bookkeeping:
+            return None
+        rows_in = sum(self.rows_into(node, side) for side in range(len(node.inputs)))
+        return rows_in * costs[0] + self._nodes[node.name].rows_out * costs[1]
 
     def _of_table(self, node: Node, home: Site) -> float:
         measured = self.measured(node, home)
@@ -135,7 +162,7 @@ class SiteCosts:
         if node.inputs:
             return self._values_into(node, 0) * _BULK.seconds_a_value_in
         rates, pace = self._rates.get(home, _BULK), self._paces.get(home, 1.0) if paced else 1.0
-        values = self.bytes_out_of(node) / _BYTES_A_VALUE
+        values = self._nodes[node.name].rows_out + self.bytes_out_of(node) / _BYTES_A_VALUE
         return rates.statement + values * rates.seconds_a_value_out * pace
 
     @cached_property

@@ -52,6 +52,10 @@ class Variant:
     cost: float | None = None
     reliability: float = 1.0
 
+    @property
+    def keeps_failing(self) -> bool:
+        return self.reliability <= 0.5
+
 
 @dataclass(frozen=True)
 class Conditional:

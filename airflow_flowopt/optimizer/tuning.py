@@ -30,7 +30,9 @@ def tuned(
     known = catalog.knowledge
     if not known.models or not shape.applies(RETUNE):
         return plan(shape, catalog, cores, skipped, {}), {}
-    if shape.flow.policy.has_limits:  # Only the latest beliefs can say what keeps them.
+    # Only the latest beliefs can say what keeps a limit, and no loyalty is owed to what fails.
+    is_failing = any(each.keeps_failing for m in known.models.values() for each in m.variants)
+    if shape.flow.policy.has_limits or is_failing:
         return plan(shape, catalog, cores, skipped), known.models
     tunings = [known.tunings.get(stage_id(stage), Tuning({})) for stage in stages]
     beliefs = {key: model for tuning in tunings for key, model in tuning.beliefs.items()}

@@ -140,24 +140,27 @@ def _placing(planned: Plan, nodes: list[Node], terms: Terms) -> Placing:
 
 
 def _attributed(seen: list[Observation], planned: Plan, nodes: list[Node]) -> list[Observation]:
-    """Each with its option, and less the moves that an engine timed together with its work."""
+    """Each with its option, and with its own part of the time of another engine's statements."""
     if not planned.placement.charges:
         return seen
-    options = {node.key: option_of(node) for node in nodes}
-    names, kept = {node.name for node in nodes}, {}
+    by_key = {node.key: node for node in nodes}
+    found = [replace(o, option=option_of(by_key[o.key])) if o.key in by_key else o for o in seen]
+    names = {node.name for node in nodes}
     for site in {planned.sites[name] for name in names & planned.sites.keys()}:
+        # A statement's nodes and moves are timed as one, so they share that as was predicted.
+        due = {
+            index: planned.estimate.nodes[node.name].seconds
+            for index, each in enumerate(found)
+            if (node := by_key.get(each.key)) and planned.sites.get(node.name) == site
+            if each.engine == site.engine and each.seconds is not None and not node.function
+        }
         moves = (m for m in planned.placement.moves if site.engine in (m.source, m.target))
         moving = sum(move.seconds for move in moves if move.consumer in names) * site.degree
-        took = sum(each.seconds or 0.0 for each in seen if each.engine == site.engine)
-        kept[site.engine] = max(1 - moving / took, _LEAST_SHARE) if took else 1.0
-    return [
-        replace(
-            each,
-            option=options.get(each.key, ""),
-            seconds=each.seconds and each.seconds * kept.get(each.engine, 1.0),
-        )
-        for each in seen
-    ]
+        took = sum(found[index].seconds or 0.0 for index in due)
+        working = max(took - moving, took * _LEAST_SHARE) / (sum(due.values()) or 1.0)
+        for index, seconds in due.items():
+            found[index] = replace(found[index], seconds=seconds * working)
+    return found
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pytest
@@ -140,6 +141,30 @@ def test_each_unmeasured_function_gets_a_run_and_then_the_faster_stays(here):
     assert learned == ["duckdb:quick", "duckdb:slow"]
 
 
+def test_an_option_that_has_only_failed_gives_way_in_the_next_run(here):
+    @udf(pure=True, cost=1e-6)
+    def broken(n: int) -> int:
+        raise RuntimeError("no licence")
+
+    @udf(pure=True, cost=1.0)
+    def sound(n: int) -> int:
+        return n
+
+    rows = doubled(here, one_of(sound, broken))
+    with pytest.raises(FlowError, match="no licence"):
+        here.result(rows)
+    here.run(rows.flow)
+    assert len(here.rows()) == 10
+
+
+def test_a_refusal_says_where_it_guessed_a_size(here):
+    def numbers() -> Iterator[dict]:
+        yield {"n": 1}
+
+    with pytest.raises(FlowError, match="guesses 100,000 rows for 'numbers'"):
+        here.result(here.flow(budget=1).source(numbers).derive(m=vendors()))
+
+
 def test_a_degree_is_chosen_by_the_cost_of_splitting_and_is_handed_over(here):
     def spread(rows: pa.Table, nodes: int) -> pa.Table:
         return pa.table({"nodes": [nodes]})
@@ -233,6 +258,15 @@ def test_operators_that_no_budget_buys_make_no_dag(here, capsys):
         main(["run", jobs(here, budget=0.4)])
     assert "a budget of $0.5 " in capsys.readouterr().err
     assert not (here.folder / "ran").exists()
+
+
+def test_an_operator_that_fails_gives_way_once_that_is_locked(here):
+    file = jobs(here, shell=30, sleep=-1)
+    with pytest.raises(SystemExit):
+        main(["run", file])
+    main(["lock", file])
+    main(["run", file])
+    assert (here.folder / "ran").read_text() == "shell"
 
 
 def test_measurements_change_an_operator_only_through_the_lock(here):

@@ -78,6 +78,13 @@ def test_a_run_keeps_one_budget_over_its_stages(here, capsys):
     assert pq.read_table(here.folder / "similar_titles.parquet").to_pylist() == similar_pairs(300)
 
 
+def test_verify_compares_the_chosen_algorithms_with_the_first(capsys):
+    main(["verify", FILE, "--json", "--param", "titles=200"])
+    assert {output["status"] for output in json.loads(capsys.readouterr().out)["outputs"]} == {
+        "same"
+    }
+
+
 def test_every_combination_of_algorithms_gives_the_similar_pairs():
     records = pa.Table.from_pylist([vars(title) for title in example.titles(300)])
     expected = similar_pairs(300)

@@ -38,7 +38,9 @@ def timings(last: Iterable[Timing], flow: FlowSpec, models: Beliefs) -> tuple[Ti
             option = variant.name.partition(":")[2]
             old = found.get((step.name, option))
             seconds = steadied(old.seconds if old else None, variant.startup) or 0.0
-            found[step.name, option] = Timing(step.name, option, seconds, variant.reliability)
+            found[step.name, option] = Timing(
+                step.name, option, seconds, _rounded(variant.reliability)
+            )
     return tuple(found[key] for key in sorted(found))
 
 

@@ -79,7 +79,7 @@ def placed(
     nearest = [(limit, Placed(stated, picks)) for limit, picks in solver.nearest(policy)]
     if not nearest:
         nearest = [("", Placed(stated, solver.best("money", Policy()) or _all_local(stated)))]
-    why = _unmet(shape.flow.id, policy, nearest)
+    why = _unmet(shape.flow.id, policy, nearest) + _guesses(graph, model, catalog)
     if catalog.terms.has_begun:
         # Stopping halfway would keep no deadline either. It would keep a budget.
         fallback: tuple[tuple[Goal, Policy], ...] = (
@@ -122,6 +122,16 @@ def _unmet(flow_id: str, policy: Policy, nearest: list[tuple[str, Placed]]) -> s
         f"No plan of '{flow_id}' is expected to meet {' and '.join(asked.values())}. "
         f"The nearest that can be met is {', or else '.join(ways)}."
     )
+
+
+def _guesses(graph: Graph, model: CostModel, catalog: Catalog) -> str:
+    for node in graph:
+        is_source = not node.inputs and node.gives_own_rows and node.step not in catalog.terms.spent
+        is_told = (node.counted, node.hints.rows) != (None, None) or node.key in model.beliefs
+        if is_source and not is_told:
+            rows = model.estimates(graph)[node.name].rows_out
+            return f" That guesses {rows:,.0f} rows for '{node.label}': give it .hint(rows=)."
+    return ""
 
 
 def _limits(budget: float | None, deadline: float | None, floor: float | None) -> dict[str, str]:

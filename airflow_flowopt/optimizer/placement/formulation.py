@@ -94,7 +94,13 @@ class Formulation:
         left = [option for option in menu if option.key not in self._terms.excluded_options]
         pinned = [option for option in left if option.name == self._terms.options.get(node.name)]
         present = [option for option in left if option.key == key and not is_open]
-        return pinned or present or left or menu[:1]
+        sound = [option for option in left if not self._keeps_failing(node, option)]
+        return pinned or present or sound or left or menu[:1]
+
+    def _keeps_failing(self, node: Node, option: Option) -> bool:
+        """Under limits, whatever can meet them stays, and a reliability floor says what may."""
+        measured = self.costs.measured(with_option(node, option), LOCAL)
+        return bool(measured and measured.keeps_failing) and not self.shape.flow.policy.has_limits
 
     def _sites(self, node: Node) -> list[Site]:
         if self.freedom.sites is not None:
