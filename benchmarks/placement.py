@@ -33,8 +33,8 @@ TABLES = """
     DROP TABLE IF EXISTS sales, totals;
     CREATE UNLOGGED TABLE sales AS
     SELECT n AS id, (hashint8(n) & 1048575) % 100 AS shop, (hashint8(-n) & 1048575) % 50 AS product,
-           (hashint8(n * 3) & 1048575) % 50000 AS customer, (hashint8(n * 5) & 8191)::bigint AS cents,
-           n::int % 365 AS day
+           (hashint8(n * 3) & 1048575) % 50000 AS customer,
+           (hashint8(n * 5) & 8191)::bigint AS cents, n::int % 365 AS day
     FROM generate_series(1::bigint, {rows}) AS n;
     CREATE TABLE totals (shop int, sales bigint, cents numeric)
 """
