@@ -17,7 +17,12 @@ from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.store import Store
-from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
+from airflow_flowopt.runtime.tracing.records import (
+    TaskTrace,
+    now_and_then_forget_old_traces,
+    trace_name,
+    traces_of,
+)
 from airflow_flowopt.runtime.tracing.trace import Trace
 
 # A shorter task writes only once, at its end.
@@ -54,6 +59,8 @@ def traced(context: Mapping[str, Any], flow: FlowInDag) -> Iterator[Trace]:
             with _writing:
                 trace.end(error)
                 writer.write()
+            if writer.folder and not flow.sensor_id:  # A flow's sensor sees to this.
+                now_and_then_forget_old_traces(writer.folder)
         except Exception as trouble:
             context["task"].log.warning("The plan of this try was not recorded. %s", trouble)
 
@@ -63,15 +70,15 @@ class _Writer:
         ti = context["ti"]
         self._trace, self._name = trace, trace_name(getattr(ti, "id", ti.task_id))
         self._written = TaskTrace()
-        self._folder: Store | None = None
+        self.folder: Store | None = None
         # Only the task's own thread may ask Airflow for the store's connection.
         with suppress(FlowError):
             root = AirflowHost(context["dag"], context).location(settings.store_url())
-            self._folder = traces_of(Store(root), ti.dag_id, flow.name, ti.run_id)
+            self.folder = traces_of(Store(root), ti.dag_id, flow.name, ti.run_id)
 
     def write(self) -> None:
-        if self._folder and (snapshot := self._trace.snapshot()) != self._written:
-            self._folder.write(self._name, _masked(snapshot), Path(tempfile.gettempdir()))
+        if self.folder and (snapshot := self._trace.snapshot()) != self._written:
+            self.folder.write(self._name, _masked(snapshot), Path(tempfile.gettempdir()))
             self._written = snapshot
 
 

@@ -15,7 +15,13 @@ from airflow_flowopt.optimizer.explanation import next_plan
 from airflow_flowopt.optimizer.shaping import shape_of
 from airflow_flowopt.runtime.segment import Attempt
 from airflow_flowopt.runtime.store import Store
-from airflow_flowopt.runtime.tracing.records import TaskTrace, forget_old_traces
+from airflow_flowopt.runtime.tracing.records import (
+    RUNS_KEPT,
+    TaskTrace,
+    forget_old_traces,
+    now_and_then_forget_old_traces,
+    traces_of,
+)
 from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.ui.replay import Evidence, replayed
 
@@ -158,6 +164,17 @@ def test_the_recorded_columns_give_the_runs_plan_without_its_data(here, traced):
             return [box.label for box in drawn(next_plan(shape_of(spec), catalog, 2)).boxes]
 
     assert labels(Evidence(facts=facts)) == list(states(trace)) != labels(Evidence())
+
+
+def test_a_flow_that_goes_on_running_keeps_a_bounded_number_of_traces(tmp_path):
+    store = Store(UPath(tmp_path))
+    for number in range(RUNS_KEPT + 100):
+        folder = traces_of(store, "dag", "flow", f"run {number}")
+        (tmp_path / folder.path).mkdir(parents=True)
+        (tmp_path / folder.path / "try.json").touch()
+        if number > RUNS_KEPT:
+            now_and_then_forget_old_traces(folder)
+    assert RUNS_KEPT <= len(list(tmp_path.glob("plans/*/*"))) < RUNS_KEPT + 60
 
 
 def test_only_the_newest_runs_keep_their_traces(tmp_path):

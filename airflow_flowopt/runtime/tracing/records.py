@@ -104,9 +104,9 @@ def trace_name(try_id: object) -> str:
 
 
 def now_and_then_forget_old_traces(run: Store) -> None:
-    """`run` is the folder of a run that has ended."""
+    """`run` is a run's own folder, or that of its traces."""
     if int(digest(run.path)[:8], 16) % _RUNS_BETWEEN_LOOKS == 0:
-        forget_old_traces(Store(run.root) / PLANS / run.path.rpartition("/")[0])
+        forget_old_traces(Store(run.root) / PLANS / run.path.split("/")[-2])
 
 
 def forget_old_traces(flow: Store, kept: int = RUNS_KEPT) -> None:
