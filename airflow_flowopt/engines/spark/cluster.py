@@ -19,6 +19,7 @@ _ADDRESS = re.compile(r"(\[[0-9a-fA-F:]+\]|[\w.-]+)(?::(\d+))?")
 _LOCAL = re.compile(r"local(?:\[(\*|[1-9]\d*)\])?")
 _SIZE = re.compile(r"(\d+)\s*([kmgt])i?b?", re.IGNORECASE)
 _LEAST_MEMORY = 512 * 2**20
+# Spark keeps 300 MiB for itself, and each Parquet writer holds a row group.
 _USUAL_MEMORY = 2**30
 # What the connections of Airflow's Spark provider hold, of which nothing applies here.
 _PROVIDERS_EXTRAS = (
@@ -79,8 +80,7 @@ class Cluster:
 
     def mebibytes(self, site: Site) -> int:
         """For each executor: what the plan asks, within what Spark needs and the cluster allows."""
-        wanted = site.memory * self.executor_cores
-        size = wanted or _USUAL_MEMORY
+        size = max(site.memory * self.executor_cores, _USUAL_MEMORY)
         return max(min(size, self.executor_memory or size), _LEAST_MEMORY) // 2**20
 
     def sized(self, site: Site) -> str:

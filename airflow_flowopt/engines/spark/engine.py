@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakSet
 
 from upath import UPath
 
@@ -32,6 +33,7 @@ from airflow_flowopt.model.placement import Rates, Site
 from airflow_flowopt.model.schema import Column, Schema
 
 _PARTITIONS_A_CORE = 2
+_warm: WeakSet[object] = WeakSet()
 
 
 class SparkEngine(SqlEngine):
@@ -170,8 +172,10 @@ class SparkEngine(SqlEngine):
             jobs = Jobs(spark, cluster, Exchange(cluster, self._folder(), session), partitions)
             stack.callback(jobs.close)
             self.around.log(f"spark: {cluster.sized(site)}, {partitions} partition(s)")
-            if cluster.mode != "local":
+            # A session's first job also compiles Spark's code, which is no cost of any step.
+            if cluster.mode != "local" or spark not in _warm:
                 jobs.require_executors()
+                _warm.add(spark)
             self._open.push(stack.pop_all())
         return jobs
 

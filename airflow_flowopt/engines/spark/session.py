@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.engines.spark.cluster import Cluster
 from airflow_flowopt.engines.spark.failures import cause_of
 from airflow_flowopt.engines.spark.installation import lacking
@@ -73,7 +74,7 @@ def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSess
             session = stack.enter_context(start(cluster, site, name))
             for setting, value in MEANING.items():
                 session.conf.set(setting, value)
-        except FlowError:
+        except (FlowError, Declined):
             raise
         except Exception as error:
             raise FlowError(f"Cannot start a session on {cluster}: {cause_of(error)}") from None
@@ -136,10 +137,10 @@ def _driven(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSession]:
     from pyspark import SparkConf, SparkContext
     from pyspark.sql import SparkSession
 
-    if SparkContext._active_spark_context is not None:
-        raise FlowError("This process already has a Spark session, and can have only one.")
     is_local = cluster.mode == "local"
     settings = driver_settings(cluster, site, _LOOPBACK if is_local else _own_address(cluster))
+    if SparkContext._active_spark_context is not None:
+        raise Declined("this process already drives another Spark application")
     # In local mode the driver is the executor.
     heap = max(cluster.mebibytes(site) * site.degree if is_local else 0, _DRIVER_MEBIBYTES)
     gateway = SparkContext._gateway or _java(settings.get("spark.driver.memory") or f"{heap}m")
@@ -167,7 +168,7 @@ def _java(memory: str) -> Any:
     conf = pyspark.SparkConf(loadDefaults=False).setAll(
         [
             ("spark.driver.memory", memory),
-            ("spark.driver.extraJavaOptions", f"-Dlog4j2.configurationFile={quiet}"),
+            ("spark.driver.defaultJavaOptions", f"-Dlog4j2.configurationFile={quiet}"),
         ]
     )
     with _environment({"SPARK_HOME": os.environ.get("SPARK_HOME", pyspark.__path__[0])}):
