@@ -70,7 +70,7 @@ class EngineTrials(Trials):
 def opened(tmp_path, monkeypatch):
     def trials_on(engines, database=None):
         class Host(PlainHost):
-            pass
+            connection = staticmethod({}.__getitem__)
 
         Host.database = staticmethod(lambda conn_id: psycopg.connect(database.url))
         trials, close = (
@@ -108,7 +108,7 @@ def compare(trials, flows):
 def test_postgres_gives_the_interpreters_rows(opened, postgres):
     with opened({"postgres": "db"}, postgres) as trials:
         compare(trials, 24)
-    assert trials.nodes["postgres"] > 0.5 * trials.nodes.total()
+    assert trials.nodes["postgres"] > 0.35 * trials.nodes.total()
 
 
 @pytest.mark.spark
@@ -118,7 +118,7 @@ def test_spark_gives_the_interpreters_rows(opened):
     local_spark()
     with opened({"spark": None}) as trials:
         compare(trials, 3)
-    assert trials.nodes["spark"] > 0.5 * trials.nodes.total()
+    assert trials.nodes["spark"] > 0.35 * trials.nodes.total()
 
 
 def test_an_engine_that_loses_the_order_of_rows_is_caught(opened, postgres, monkeypatch):

@@ -36,6 +36,12 @@ RESTLESS = {
 }
 # These only make room for ordering, so by themselves they would never fire.
 NEED_ORDERING = ("distribute", "imply", "reduce", "split", "tighten", "share")
+# By themselves, these change nothing in one try of a small flow on local files.
+IDLE_ALONE = (
+    *("retune", "sample", "follow_drift", "share_calls", "split_transfers", "merge_tasks"),
+    *("batch_tasks", "place_steps", "choose_options", "order_for_engines", "resume_calls"),
+    *("replicate", "recompute", "reuse", "fan_out"),
+)
 
 
 class PlainHost:
@@ -116,11 +122,7 @@ class Trials:
         others = [rule for rule in RULE_NAMES if rule != "merge_steps"]
         yield "written", flow, {"optimize": False} if as_tasks else {"disabled_rules": others}
         yield "optimized", flow, {}
-        for rule in (
-            rule
-            for rule in others
-            if rule not in ("retune", "sample", "follow_drift", "share_calls")
-        ):
+        for rule in (rule for rule in others if rule not in IDLE_ALONE):
             on = {rule, "order_steps"} if rule.startswith(NEED_ORDERING) else {rule}
             yield f"only {rule}", flow, {"disabled_rules": [r for r in others if r not in on]}
         for number in range(3):

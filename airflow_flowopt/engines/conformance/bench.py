@@ -71,7 +71,8 @@ class Bench:
         """Each entry on edge values. `patterns` is SQL for entries that are no plain functions.
 
         Rows on which either side raises need a statement each: `probes` is how many for a case.
-        With 0, for an engine whose statements are slow, all cases on one type share a few.
+        With 0, for an engine whose statements are slow, one type stands for its family,
+        and all cases on it share a few.
         """
         wanted = list(dialect.entries if only is None else only)
         return list(entry_complaints(self.trial, self.reference, wanted, patterns or {}, probes))

@@ -41,9 +41,11 @@ def entry_complaints(
         for family in families
         for kind in types_of(family)
     }
+    firsts = {types_of(family)[0] for family in families}
     tables: dict[tuple[object, ...], list[Case]] = {}
     for case in chain.from_iterable(cases_of(entry, constants, more) for entry in wanted):
-        tables.setdefault((case.types, case.spelling, case.form), []).append(case)
+        if probes or set(case.types) <= firsts:
+            tables.setdefault((case.types, case.spelling, case.form), []).append(case)
     used, tried = set[Signature](), set[str]()
     for cases in tables.values():
         table = _Table(trial, reference, cases[0])
