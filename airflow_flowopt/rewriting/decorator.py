@@ -11,7 +11,7 @@ from airflow_flowopt.operators.merged.private import TaskFlowOperator
 from airflow_flowopt.rewriting.annotations import Annotation
 
 
-class AnnotatedOperator(TaskFlowOperator):
+class AnnotatedOperator(TaskFlowOperator):  # type: ignore[misc]
     custom_operator_name = "@task.flowopt"
 
     def __init__(self, *, flowopt_annotation: Annotation, **kwargs: Any) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
 from airflow.sdk import XComArg
@@ -20,7 +21,9 @@ CALLBACKS = tuple(
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _QUOTED = re.compile(r"""(?=['"]([\w.-]+)['"])""")
-_DEEPEST_VALUE, _MOST_ITEMS = 10, 1000
+_SILENT = (NoneType, int, float, XComArg, ModuleType, CodeType)
+# A table in a global variable is data, and reading it all would slow every parse.
+_MOST_VALUES = 10_000
 
 
 @dataclass
@@ -57,22 +60,20 @@ class Reader:
         return found
 
     def of_values(self, values: Iterable[Any]) -> Mentions:
-        found = Mentions()
-        for value in values:
-            self._read(value, found, 0)
+        found, waiting = Mentions(), list(values)
+        seen: dict[int, Any] = {}
+        while waiting and len(seen) < _MOST_VALUES:
+            if isinstance(value := waiting.pop(), str):
+                found.texts.add(value)
+                if "{{" in value or "{%" in value or "AIRFLOW_CTX" in value:
+                    found.words.update(_WORD.findall(value))
+                    found.texts.update(_QUOTED.findall(value))
+            elif isinstance(value, FunctionType):
+                found.add(self._of_function(value))
+            elif not isinstance(value, _SILENT) and id(value) not in seen:
+                seen[id(value)] = value
+                waiting.extend(islice(_parts(value), _MOST_VALUES))
         return found
-
-    def _read(self, value: Any, found: Mentions, depth: int) -> None:
-        if isinstance(value, str):
-            found.texts.add(value)
-            if "{{" in value or "{%" in value or "AIRFLOW_CTX" in value:
-                found.words.update(_WORD.findall(value))
-                found.texts.update(_QUOTED.findall(value))
-        elif isinstance(value, FunctionType):
-            found.add(self._of_function(value))
-        elif value is not None and depth < _DEEPEST_VALUE:
-            for _, part in zip(range(_MOST_ITEMS), _parts(value), strict=False):
-                self._read(part, found, depth + 1)
 
     def _of_function(self, function: FunctionType) -> Mentions:
         if (known := self._functions.get(id(function))) is not None:
@@ -104,8 +105,6 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.__func__, value.__self__
     if isinstance(value, type):
         return _methods(value)
-    if isinstance(value, XComArg | ModuleType | CodeType | int | float):
-        return ()
     # Such as a notifier, whose templates are among its attributes.
     names = getattr(type(value), "template_fields", ())
     templates = [getattr(value, name, None) for name in names] if isinstance(names, tuple) else []

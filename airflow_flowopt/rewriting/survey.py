@@ -38,11 +38,14 @@ _USUAL = {"pool": "default_pool", "pool_slots": 1, "queue": "default"}
 class Survey:
     def __init__(self, dag: Any, is_policed: bool = False) -> None:
         """`is_policed` if Airflow has loaded the DAG, and so has applied the site's policy."""
-        self.dag, settled = dag, (lambda task: task) if is_policed else policed
+        self.dag = dag
         order = topological(
             {name: sorted(t.upstream_task_ids) for name, t in dag.task_dict.items()}
         )
-        self.tasks: Mapping[str, Any] = {name: settled(dag.task_dict[name]) for name in order}
+        self.tasks: Mapping[str, Any] = {
+            name: dag.task_dict[name] if is_policed else policed(dag.task_dict[name])
+            for name in order
+        }
         """Copies, as they will be once the site's `task_policy` has met them."""
         reader = Reader()
         self._mentions = {name: reader.of_task(task) for name, task in self.tasks.items()}

@@ -12,13 +12,14 @@ from benchmarks.harness.server import isolated_environment
 
 HERE = Path(__file__).parent
 AS_WRITTEN = {"AIRFLOW__FLOWOPT__OPTIMIZE": "False"}
+SAME_SETS = {"PYTHONHASHSEED": "0"}  # A branch lists the tasks that it follows in a set's order.
 
 
 class Trial:
     """It starts at once, so that several run side by side."""
 
     def __init__(self, home, variables, only):
-        self.home, self.variables = home, {**isolated_environment(home), **variables}
+        self.home, self.variables = home, {**isolated_environment(home), **SAME_SETS, **variables}
         with (home / "output").open("w") as output:
             command = [sys.executable, HERE / "run_dags.py", *only]
             self.process = subprocess.Popen(

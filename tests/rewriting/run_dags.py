@@ -46,7 +46,7 @@ def main(home, only):
             "judging": sum(t.group.judges_upstream for t in dag.tasks if hasattr(t, "group")),
             "doc": dag.doc_md or "",
         }
-        if not only or Path(dag.fileloc).stem in only:
+        if not only or Path(dag.fileloc).stem in only or dag_id in only:
             # It would parse and store the whole folder again for each DAG.
             with mock.patch.multiple(
                 dagbag, BundleDagBag=mock.DEFAULT, sync_bag_to_db=mock.DEFAULT

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from airflow.dag_processing.dagbag import DagBag
 
 from airflow_flowopt.cli.dag_loading import load_dags
 from airflow_flowopt.cli.main import main
@@ -125,7 +126,7 @@ def test_history_informs_advice_but_changes_the_dag_only_through_a_lock(trial, c
         return subprocess.run(command, env=ran.variables, capture_output=True, check=True).stdout
 
     def tasks():
-        return optimize(load_dags(path)[0]).task_ids
+        return DagBag(path).dags["timed"].task_ids
 
     (found,) = json.loads(flowopt("advise", "--json"))["dags"]
     assert (found["history"]["runs"], found["assumed"]) == (1, {})

@@ -9,6 +9,7 @@ FILES = {
     "dags/members.py": (Path(__file__).parent / "dags/members.py").read_text(),
     "dags/script.sh": "echo {{ ds_nodash }}",
 }
+BACKENDS = "airflow.providers.common.io.xcom.backend"
 TASKS = {
     "values": ["outside", "show"],
     "unserializable": ["show"],
@@ -24,9 +25,16 @@ TASKS = {
 
 
 @pytest.fixture(scope="module")
-def trials(trial, postgres_cluster):
+def trials(trial, postgres_cluster, tmp_path_factory):
     variables = {"AIRFLOW_CONN_DB": postgres_cluster.new_database().url}
     started = [trial(FILES, as_written=way, variables=variables) for way in (True, False)]
+    folder = tmp_path_factory.mktemp("xcoms")
+    backend = {
+        "AIRFLOW__CORE__XCOM_BACKEND": f"{BACKENDS}.XComObjectStorageBackend",
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_PATH": folder.as_uri(),
+        "AIRFLOW__COMMON_IO__XCOM_OBJECTSTORAGE_THRESHOLD": "0",
+    }
+    started.append(trial(FILES, only=["mapped"], variables=backend))
     return [each.wait() for each in started]
 
 
@@ -36,7 +44,7 @@ def events(trial, dag_id, kind):
 
 @pytest.mark.parametrize("dag_id", [*TASKS, "mapped"])
 def test_tasks_and_callbacks_see_the_same(trials, dag_id):
-    written, rewritten = trials
+    written, rewritten, _ = trials
     assert len(rewritten.runs[dag_id]["tasks"]) < len(written.runs[dag_id]["tasks"])
     assert rewritten.dags[dag_id]["tasks"] == TASKS.get(dag_id, rewritten.dags[dag_id]["tasks"])
     assert Counter(map(repr, rewritten.notes(dag_id))) == Counter(map(repr, written.notes(dag_id)))
@@ -72,7 +80,7 @@ def test_the_alert_names_the_member_and_no_later_one_runs(trials):
 
 
 def test_what_repeats_or_is_unused_does_not_run(trials):
-    written, rewritten = trials
+    written, rewritten, _ = trials
     assert rewritten.dags["pure"]["tasks"] == written.dags["pure"]["tasks"], "callbacks watch them"
     assert rewritten.dags["unwatched"]["tasks"] == ["both", "double", "double__2", "show"]
     assert rewritten.runs["unwatched"]["xcoms"]["both"] == {"return_value": [8, 8, 8.0]}
@@ -80,3 +88,11 @@ def test_what_repeats_or_is_unused_does_not_run(trials):
 
 def test_a_member_leaves_no_variable_or_folder_to_the_next(trials):
     assert trials[1].runs["process"]["xcoms"] == {"look": {"return_value": [None, False]}}
+
+
+def test_an_xcom_backend_keeps_the_instances_of_a_batch_apart(trials):
+    written, _, with_backend = trials
+    assert sorted(map(repr, with_backend.notes("mapped"))) == sorted(
+        map(repr, written.notes("mapped"))
+    )
+    assert with_backend.runs["mapped"]["xcoms"]["show"]["return_value"].startswith("file://")

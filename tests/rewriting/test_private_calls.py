@@ -1,4 +1,4 @@
-"""Fails when Airflow changes what `operators/merged/private.py` calls, or what a member relies on."""
+"""Fails when Airflow changes what `operators/merged/private.py` calls, or members rely on."""
 
 import ast
 import inspect

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from copy import deepcopy
 from datetime import timedelta
 
 import pytest
@@ -68,6 +69,13 @@ def test_a_chain_keeps_its_last_id_its_outer_edges_and_their_labels():
     merged = dag.get_task("c")
     assert (merged.upstream_task_ids, merged.downstream_task_ids) == ({"before"}, {"after"})
     assert dag.edge_info == {"before": {"c": {"label": "in"}}}
+
+
+def test_a_rewritten_dag_can_be_copied():
+    with DAG("d") as dag, TaskGroup("g"):
+        bash("a") >> bash("b") >> BashOperator(task_id="c", bash_command="true")
+    assert deepcopy(optimize(dag)).task_ids == dag.task_ids
+    assert dag.partial_subset("g.b", include_upstream=False).task_ids == ["g.b"]
 
 
 def test_an_edge_that_another_path_implies_does_not_end_a_chain():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import uuid5
 
 import structlog
 from airflow.sdk import TaskInstanceState, conf, exceptions
@@ -66,6 +67,8 @@ class Attempt:
             host,
             _MemberInstance,
             host=host,
+            # An XCom backend tells the instances of a mapped task apart by this alone.
+            id=host.id if index < 0 else uuid5(host.id, str(index)),
             task=operator.prepare_for_execution(),
             task_id=operator.task_id,
             map_index=index,

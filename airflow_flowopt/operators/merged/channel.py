@@ -80,6 +80,8 @@ class Channel:
         return {"key": MEMBERS_KEY, "task_id": task_id, **run}
 
     def _readdressed(self, msg: Any) -> Any:
+        if self.member and hasattr(msg, "ti_id"):
+            msg = msg.model_copy(update={"ti_id": self._ti.id})
         if isinstance(msg, _STATE) and self.member:
             return msg.model_copy(update={"key": f"{self.member}:{msg.key}"})
         is_ours = isinstance(msg, _READS) and msg.dag_id == self._ti.dag_id
