@@ -1,14 +1,13 @@
 """What the server knows of a table or a query: columns, types and statistics."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
-from psycopg import errors, pq
+from psycopg import errors
 
-from airflow_flowopt.engines.duckdb.quoting import MAX_DECIMAL_DIGITS
 from airflow_flowopt.engines.postgres.quoting import identifier
-from airflow_flowopt.engines.postgres.server import Connection, Server, value
-from airflow_flowopt.engines.postgres.types import TEXT, PgColumn, PgType
+from airflow_flowopt.engines.postgres.server import Connection, Server, answer, value
+from airflow_flowopt.engines.postgres.types import PgColumn, PgType
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.model.tables import MissingTable, spellings
@@ -67,6 +66,10 @@ class Source:
     is_query: bool = False
     """It is the author's own text, which only a read-only transaction may run."""
     distinct: Mapping[str, float] = field(default_factory=dict)
+    is_guessed: bool = False
+    """Some of its types are good enough to plan with, but not to read with."""
+    is_fetched: bool = False
+    """Its rows were fetched to learn their types, so the server has no more to do."""
 
     @property
     def sql(self) -> str:
@@ -90,11 +93,10 @@ def find(connection: Connection, name: str) -> Relation | None:
 
 def describe(connection: Connection, query: str) -> tuple[PgColumn, ...]:
     """Without running it. The server refuses text that is not exactly one statement."""
-    result = connection.pgconn.prepare(b"", query.encode())
-    if result.status == pq.ExecStatus.COMMAND_OK:
-        result = connection.pgconn.describe_prepared(b"")
-    if result.status != pq.ExecStatus.COMMAND_OK:
-        raise errors.error_from_result(result)
+    connection.pgconn.send_prepare(b"", query.encode())
+    answer(connection)
+    connection.pgconn.send_describe_prepared(b"")
+    result = answer(connection)
     fields = range(result.nfields)
     facts = result.ftype, result.fmod, result.ftable, result.ftablecol
     rows = connection.execute(_TYPES, [list(map(fact, fields)) for fact in facts])
@@ -136,45 +138,6 @@ def sample_of(connection: Connection, name: str, rows: int) -> tuple[str, float]
     share = rows / max(_estimate(connection, f"SELECT FROM {table.sql}"), 1)
     method = f"BERNOULLI ({share * 100!r}) REPEATABLE (0)"
     return (f"SELECT * FROM {table.sql} TABLESAMPLE {method}", share) if share < 1 else None
-
-
-def with_fitting_types(
-    connection: Connection, source: Source, is_used: Callable[[str], bool]
-) -> Source:
-    """Settle the columns whose declared type does not say what their values are.
-
-    Those that are only passed along, as `is_used` tells, travel as the text that the server prints.
-    For any other NUMERIC, the values show which DECIMAL holds them all.
-    """
-    columns = [
-        replace(column, local=TEXT) if _is_open(column) and not is_used(column.name) else column
-        for column in source.columns
-    ]
-    numbers = [c for c in columns if c.type.element is None and is_used(c.name)]
-    if numbers:
-        extents = ", ".join(map(_extent, numbers))
-        (row,) = connection.execute(f"SELECT {extents} FROM {source.relation} AS source")
-        for column, scale, whole in zip(numbers, row[::2], row[1::2], strict=True):
-            if (scale or 0) + (whole or 0) <= MAX_DECIMAL_DIGITS:
-                local = f"DECIMAL({MAX_DECIMAL_DIGITS},{scale or 0})"
-                local += "[]" * column.type.dimensions
-                columns[columns.index(column)] = replace(column, local=local)
-    return replace(source, columns=tuple(columns))
-
-
-def _is_open(column: PgColumn) -> bool:
-    return column.type.element is None or column.type.dimensions > 0
-
-
-def _extent(column: PgColumn) -> str:
-    """The most digits after the point, and before it. NaN and infinities count as too many."""
-    name = identifier(column.name)
-    scale, size = f"scale({name})", f"abs({name})"
-    if column.type.dimensions:
-        scale = f"(SELECT max(scale(item)) FROM unnest({name}) AS item)"
-        size = f"(SELECT max(abs(item)) FROM unnest({name}) AS item)"
-    digits = f"length(ltrim(trunc(max({size}))::text, '0'))"
-    return f"max({scale}), CASE WHEN max({size}) >= 1e99 THEN 99 ELSE {digits} END"
 
 
 def _estimate(connection: Connection, query: str) -> float:

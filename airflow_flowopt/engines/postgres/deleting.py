@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from psycopg import DataError, RawCursor
 
 from airflow_flowopt.engines.duckdb.session import Saved, Session
-from airflow_flowopt.engines.postgres.catalog import Relation, Source, with_fitting_types
+from airflow_flowopt.engines.postgres.catalog import Relation, Source
 from airflow_flowopt.engines.postgres.download import copy_out
 from airflow_flowopt.engines.postgres.fields import condition_on
+from airflow_flowopt.engines.postgres.numerics import measured
 from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, PostgresError
 from airflow_flowopt.engines.postgres.types import TEXT, PgColumn
@@ -63,7 +64,7 @@ def tested(
     """The columns that a condition may read."""
     found = facts(condition)
     read = tuple(c for c in columns if found.reads_all or c.name.lower() in found.mentions)
-    return with_fitting_types(connection, Source(table.sql, read, 0), bool)
+    return measured(connection, Source(table.sql, read, 0), [c for c in read if not c.type.element])
 
 
 def _delete_one_by_one(

@@ -7,12 +7,10 @@ from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from psycopg import errors
-from psycopg.pq import ExecStatus
 
 from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.engines.postgres.decoding import Decoder, sent
-from airflow_flowopt.engines.postgres.server import Connection, Server
+from airflow_flowopt.engines.postgres.server import Connection, Server, answer
 from airflow_flowopt.model.schema import Column, Schema
 
 _CHUNK_BYTES = 1 << 20
@@ -87,9 +85,7 @@ def chunks(
                 line.consume_input()
             else:
                 break
-        results = list(iter(line.get_result, None))
-        if results[0].status != ExecStatus.COMMAND_OK:
-            raise errors.error_from_result(results[0])
+        answer(connection)
     yield chunk
 
 

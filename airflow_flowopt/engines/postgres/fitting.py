@@ -85,7 +85,7 @@ class _Fit:
         if name == "bytea" and local in ("BLOB", TEXT):
             return value if local == "BLOB" else f"encode({value})"
         # A type of an extension, such as a vector, may well read a list.
-        if name == "bytea" or local == "BLOB" or is_record(local) or (name and "[" in local[-5:]):
+        if name == "bytea" or local == "BLOB" or is_record(local) or (name and local.endswith("]")):
             raise self.mismatch(local)
         if local.startswith("ENUM") or local in ("JSON", "BIGNUM"):
             value, local = f"CAST({value} AS VARCHAR)", TEXT

@@ -1,11 +1,13 @@
 """Connections to one database, the transactions on them, and what their errors mean."""
 
+import selectors
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg.pq import TransactionStatus
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 from psycopg.rows import tuple_row
 
 from airflow_flowopt.engines.postgres.quoting import literal
@@ -120,6 +122,34 @@ def value(connection: Connection, query: str) -> Any:
     """The first value of a query's first row, if it has one."""
     row = connection.execute(query).fetchone()
     return row[0] if row else None
+
+
+def answer(connection: Connection) -> PGresult:
+    """To what was sent on the raw connection. Unlike libpq's own waiting, a signal stops this."""
+    line, results = connection.pgconn, list[PGresult]()
+    drain(connection)
+    while True:
+        while line.is_busy():
+            wait(connection)
+        if (result := line.get_result()) is None:
+            break
+        results.append(result)
+    if results[0].status != ExecStatus.COMMAND_OK:
+        raise psycopg.errors.error_from_result(results[0])
+    return results[0]
+
+
+def drain(connection: Connection) -> None:
+    """libpq would otherwise buffer without limit whatever the server is not ready for."""
+    while connection.pgconn.flush():
+        wait(connection, selectors.EVENT_READ | selectors.EVENT_WRITE)
+
+
+def wait(connection: Connection, events: int = selectors.EVENT_READ) -> None:
+    with selectors.DefaultSelector() as selector:
+        selector.register(connection.pgconn.socket, events)
+        selector.select()
+    connection.pgconn.consume_input()
 
 
 def _seeing(snapshot: str | None) -> str:

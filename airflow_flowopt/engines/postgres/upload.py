@@ -1,29 +1,23 @@
 """Streams local rows into a table, in bounded memory."""
 
-import selectors
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 import pyarrow as pa
 from psycopg.abc import Buffer
-from pyarrow import csv
 
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.postgres.fitting import refusals
 from airflow_flowopt.engines.postgres.quoting import identifier
-from airflow_flowopt.engines.postgres.server import Connection
+from airflow_flowopt.engines.postgres.server import Connection, drain
 from airflow_flowopt.engines.postgres.types import (
-    FLOATS,
-    INTEGERS,
     TEXT,
     TIMESTAMPTZ,
     PgColumn,
     unlisted,
 )
 
-_PRINTED_BY_ARROW = (*INTEGERS.values(), *FLOATS.values(), "BOOLEAN", TEXT)
-_BATCH_BYTES = 1 << 20
-_STATEMENT_BYTES = 8 << 20
+_STATEMENT_BYTES = 4 << 20
 _BATCH_ROWS = 2048
 
 
@@ -36,22 +30,43 @@ def copy_in(
         with cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT {format})") as copy:
             for piece in data:
                 copy.write(piece)
-                _drain(connection)
+                drain(connection)
         return cursor.rowcount
 
 
-def as_csv(query: str, session: Session) -> Iterator[Buffer]:
-    """Arrow quotes all text, so that only NULL is empty and no value can end the data."""
-    options = csv.WriteOptions(include_header=False, batch_size=_BATCH_ROWS)
-    for table in _printed_tables(query, session, _BATCH_BYTES, _PRINTED_BY_ARROW):
-        csv.write_csv(table, sink := pa.BufferOutputStream(), options)
-        yield memoryview(sink.getvalue()).cast("B")
+def as_text(query: str, session: Session) -> Iterator[Buffer]:
+    """The server reads COPY's text format faster than CSV, and it is the slower side.
+
+    DuckDB spells whole lines, so the buffer of an Arrow column is what goes on the wire.
+    """
+    fields = []
+    for position, column in enumerate(session.describe(query), 1):
+        text = _printed(f"#{position}", column.type)
+        if column.type in (TEXT, "JSON", "BLOB") or column.type.endswith("]"):
+            text = _escaped(text)
+        fields.append(f"coalesce({text}, '\\N')")
+    line = f"concat({', chr(9), '.join(fields)}, chr(10))"
+    for batch in _batches(f"SELECT {line} FROM ({query}\n)", session):
+        lines = batch[0].cast(pa.large_string())
+        _, offsets, data = lines.buffers()
+        ends = memoryview(offsets).cast("q")
+        yield memoryview(data).cast("B")[ends[lines.offset] : ends[lines.offset + len(lines)]]
 
 
 def as_arrays(query: str, session: Session) -> Iterator[list[list[str | None]]]:
     """For statements that COPY cannot stand in for: each column of some rows, as text."""
-    for table in _printed_tables(query, session, _STATEMENT_BYTES, (TEXT,)):
-        yield [column.to_pylist() for column in table.columns]
+    schema = session.describe(query)
+    values = (f"{_printed(f'#{n}', column.type)} AS c{n}" for n, column in enumerate(schema, 1))
+    arrays: list[list[str | None]] = [[] for _ in schema]
+    held = 0
+    for batch in _batches(f"SELECT {', '.join(values)} FROM ({query}\n)", session):
+        for array, column in zip(arrays, batch.columns, strict=True):
+            array += column.to_pylist()
+        if (held := held + batch.nbytes) > _STATEMENT_BYTES:
+            yield arrays
+            arrays, held = [[] for _ in schema], 0
+    if held:
+        yield arrays
 
 
 def unnested(columns: Sequence[PgColumn]) -> str:
@@ -65,25 +80,16 @@ def unnested(columns: Sequence[PgColumn]) -> str:
     return f"SELECT {', '.join(values)} FROM unnest({arrays}) AS given({', '.join(names)})"
 
 
-def _printed_tables(
-    query: str, session: Session, size: int, as_they_are: Sequence[str]
-) -> Iterator[pa.Table]:
-    values = (
-        f"#{position}" if column.type in as_they_are else _printed(f"#{position}", column.type)
-        for position, column in enumerate(session.describe(query), 1)
-    )
-    listed = ", ".join(f"{value} AS c{position}" for position, value in enumerate(values))
-    with refusals():
-        result = session.connection.sql(f"SELECT {listed} FROM ({query}\n)")
-        with closing(result.to_arrow_reader(_BATCH_ROWS)) as reader:
-            batches, held = [], 0
-            for batch in reader:
-                batches.append(batch)
-                if (held := held + batch.nbytes) > size:
-                    yield pa.Table.from_batches(batches)
-                    batches, held = [], 0
-            if batches:
-                yield pa.Table.from_batches(batches)
+def _batches(query: str, session: Session) -> Iterator[pa.RecordBatch]:
+    with refusals(), closing(session.connection.sql(query).to_arrow_reader(_BATCH_ROWS)) as reader:
+        yield from reader
+
+
+def _escaped(text: str) -> str:
+    escaped = f"replace({text}, '\\', '\\\\')"
+    for code, letter in (9, "t"), (10, "n"), (13, "r"):
+        escaped = f"replace({escaped}, chr({code}), '\\{letter}')"
+    return f"CASE WHEN regexp_matches({text}, '[\\\\\\t\\n\\r]') THEN {escaped} ELSE {text} END"
 
 
 def _printed(value: str, local: str) -> str:
@@ -102,14 +108,3 @@ def _printed(value: str, local: str) -> str:
         plain = f"make_timestamp(epoch_us({value}))"
         value = f"CASE WHEN isfinite({value}) THEN {plain} ELSE CAST({value} AS TIMESTAMP) END"
     return f"CAST({value} AS VARCHAR)"  # PostgreSQL skips the brackets in `(BC)`.
-
-
-def _drain(connection: Connection) -> None:
-    """libpq would otherwise buffer without limit whatever the server is not ready for."""
-    line = connection.pgconn
-    if line.flush():
-        with selectors.DefaultSelector() as selector:
-            selector.register(line.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            while line.flush():
-                if selector.select()[0][1] & selectors.EVENT_READ:
-                    line.consume_input()

@@ -17,7 +17,7 @@ from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection
 from airflow_flowopt.engines.postgres.targets import Target, fitted_rows, target_of
 from airflow_flowopt.engines.postgres.types import PgColumn
-from airflow_flowopt.engines.postgres.upload import as_arrays, as_csv, copy_in, unnested
+from airflow_flowopt.engines.postgres.upload import as_arrays, as_text, copy_in, unnested
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.operations import WriteTable
 from airflow_flowopt.model.tables import spellings
@@ -45,7 +45,7 @@ def write_rows(
         delete(connection, table, target.columns, write.where, session)
     count, names = 0, [column.name for column in target.columns]
     if takes_copy(table) and (created or not write.key):
-        count = copy_in(connection, table.sql, names, "csv", as_csv(rows, session))
+        count = copy_in(connection, table.sql, names, "text", as_text(rows, session))
         return Written(table, count, created)
     statement = insert(table, target.columns, unnested(target.columns))
     if write.key:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.duckdb.translation import named
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec, Step
@@ -14,11 +15,12 @@ from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.optimizer.lowering import Table
 from airflow_flowopt.runtime.host import Host
-from airflow_flowopt.runtime.tables.usage import is_used
+from airflow_flowopt.runtime.tables.usage import is_computed_on, is_used
 
 if TYPE_CHECKING:
     from airflow_flowopt.engines.postgres.catalog import Source
     from airflow_flowopt.engines.postgres.server import Server
+    from airflow_flowopt.engines.postgres.types import PgColumn
 
 
 class Databases:
@@ -27,6 +29,10 @@ class Databases:
     ) -> None:
         self.sources: dict[str, Source] = {}
         """By step, as they were last described."""
+        self.due: Collection[str] | None = None
+        """The steps that are about to run, if not all. No row is looked at to plan the others."""
+        self.fetched: dict[str, Saved] = {}
+        """By step: the rows of the queries that had to run to be described."""
         self.flow, self._host, self._text, self._value = flow, host, text, value
         self._servers: dict[str, Server] = {}
         self._current: set[str] = set()
@@ -42,10 +48,10 @@ class Databases:
             self._servers[conn_id] = Server(conn_id, connect, self.snapshot(conn_id))
         return self._servers[conn_id]
 
-    def source(self, step: Step) -> Source:
+    def source(self, step: Step, session: Session | None = None) -> Source:
         if step.name not in self._current | self._pinned:
             try:
-                self.sources[step.name] = self._described(step)
+                self.sources[step.name] = self._described(step, session)
             except FlowError as error:
                 # A query may have been rendered from a secret.
                 error.args = (self._host.redact(str(error)),)
@@ -55,11 +61,12 @@ class Databases:
 
     def pin(self, step: str, source: Source) -> None:
         """As an earlier task described it, so that this one need not reach its database."""
-        self.sources[step] = source
-        self._pinned.add(step)
+        if not source.is_guessed:
+            self.sources[step] = source
+            self._pinned.add(step)
 
-    def table(self, step: Step) -> Table:
-        source = self.source(step)
+    def table(self, step: Step, session: Session | None = None) -> Table:
+        source = self.source(step, session)
         return Table(source.schema, source.rows, ordered=False, distinct=source.distinct)
 
     def fetch(self, node: Node, wanted: Collection[str], session: Session) -> Saved:
@@ -70,6 +77,8 @@ class Databases:
         source = self.sources[node.step]
         types = {column.name: column.local for column in source.columns}
         live = [(name, slot) for name, slot in node.writes if slot in wanted]
+        if saved := self.fetched.get(node.step):
+            return session.save(named(saved.sql, tuple((slot, name) for name, slot in live)))
         select = source.select([name for name, _ in live])
         schema = tuple(Column(slot, types[name]) for name, slot in live)
         return download(self.server(node.operation.conn_id), select, schema, session)
@@ -89,8 +98,9 @@ class Databases:
         for server in self._servers.values():
             server.release()
 
-    def _described(self, step: Step) -> Source:
-        from airflow_flowopt.engines.postgres import catalog, quoting
+    def outline(self, step: Step) -> tuple[Source, list[PgColumn]]:
+        """From the catalog alone, with the columns whose values will have to show their types."""
+        from airflow_flowopt.engines.postgres import catalog, numerics, quoting
 
         read = step.operation
         assert isinstance(read, op.ReadTable)
@@ -100,6 +110,23 @@ class Databases:
             source = catalog.query_source(server, query)
         else:
             source = catalog.table_source(server, self._text(read.name))
-        with server.reading() as connection:
-            uses = partial(is_used, self.flow, step.name)
-            return catalog.with_fitting_types(connection, source, uses)
+        return numerics.unsettled(source, partial(is_used, self.flow, step.name))
+
+    def _described(self, step: Step, session: Session | None) -> Source:
+        from airflow_flowopt.engines.postgres import numerics
+
+        source, numbers = self.outline(step)
+        self.fetched.pop(step.name, None)
+        if not numbers:
+            return source
+        if self.due is not None and step.name not in self.due:
+            return numerics.guessed(source, numbers)
+        assert isinstance(step.operation, op.ReadTable)
+        server = self.server(step.operation.conn_id)
+        if session and numerics.is_better_fetched(source):
+            source, self.fetched[step.name] = numerics.fetched(server, source, numbers, session)
+        else:
+            with server.reading() as connection:
+                source = numerics.measured(connection, source, numbers)
+        numerics.refuse_text_for(source, numbers, partial(is_computed_on, self.flow, step.name))
+        return source

@@ -7,7 +7,8 @@ from functools import partial
 
 import duckdb
 
-from airflow_flowopt.engines.duckdb.session import Session, cause_of
+from airflow_flowopt.engines.duckdb.reading import Scan
+from airflow_flowopt.engines.duckdb.session import Saved, Session, cause_of
 from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.engines.postgres import moves
 from airflow_flowopt.engines.postgres.catalog import Source
@@ -74,15 +75,14 @@ class _Source:
         if table := self._opened():
             with self._blamed():
                 return moves.table_to_file(*table, path, format, options, self._session)
-        scan = self._catalog.sources[self._step.name].scan
+        scan = self._here()
         rows = write(self._session.connection, scan.sql, scan.schema, path, format, options)
         self._refuse_change()
         return rows
 
     def to_table(self, step: Step, writer: TableWriter) -> int:
         if (table := self._opened()) is None:
-            query = self._catalog.sources[self._step.name].scan.sql
-            return writer.stream(step, query, confirm=self._refuse_change)
+            return writer.stream(step, self._here().sql, confirm=self._refuse_change)
         (server, source), session = table, self._session
         write, target = writer.rendered(step), writer.target(step, source.schema)
         if not moves.can_pipe(source, write, target):
@@ -99,18 +99,22 @@ class _Source:
         )
 
     def _opened(self) -> tuple[Server, Source] | None:
-        """`None` for a file."""
+        """`None` if its rows are on this machine."""
         databases, read = self._catalog.databases, self._step.operation
         with self._blamed():
             self._catalog.source(self._step)
-        if not isinstance(read, op.ReadTable):
+        if not isinstance(read, op.ReadTable) or databases.fetched:
             return None
         return databases.server(read.conn_id), databases.source(self._step)
 
+    def _here(self) -> Saved | Scan:
+        name = self._step.name
+        return self._catalog.databases.fetched.get(name) or self._catalog.sources[name].scan
+
     def _refuse_change(self) -> None:
         """A local file is read in place, perhaps more than once."""
-        source = self._catalog.sources[self._step.name]
-        if is_local(source.files[0]) and stamp(source.files) != source.stamp:
+        source = self._catalog.sources.get(self._step.name)
+        if source and is_local(source.files[0]) and stamp(source.files) != source.stamp:
             raise self._step.error("Its file changed while it was being read.")
 
 

@@ -9,7 +9,14 @@ from airflow_flowopt.model.sql import facts
 
 def is_used(flow: FlowSpec, source: str, column: str) -> bool:
     """Whether anything but a table may get to see its values. In doubt, something does."""
-    return any(_looks_at(step, name) for step, name in _arrivals(flow, source, column))
+    return any(_looks_at(step.operation, name) for step, name in _arrivals(flow, source, column))
+
+
+def is_computed_on(flow: FlowSpec, source: str, column: str) -> bool:
+    """Whether a later step names it, so that its type could change a result."""
+    names = {name for _, name in _arrivals(flow, source, column)}
+    later = map(flow.by_name.__getitem__, flow.dependents([source]))
+    return any(_names(step.operation, name) for step in later for name in names)
 
 
 def names_at(flow: FlowSpec, source: str, column: str, write: str) -> set[str]:
@@ -49,24 +56,30 @@ def _passed(operation: op.Operation, side: int, name: str) -> set[str]:
     return {name}
 
 
-def _looks_at(step: Step, name: str) -> bool:
-    operation = step.operation
-    texts, keys = list(op.sql_in(operation)), list[str]()
+def _looks_at(operation: op.Operation, name: str) -> bool:
     match operation:
         case op.Query() | op.Apply() | op.Sink() | op.Write() | op.Union() | op.Distinct(()):
             return True
+    return _names(operation, name) or any(facts(sql).reads_all for sql in op.sql_in(operation))
+
+
+def _names(operation: op.Operation, name: str) -> bool:
+    keys = list[str]()
+    match operation:
         case op.Join(pairs):
             keys = [key for pair in pairs for key in pair]
-        case op.Aggregate(named) | op.Distinct(named) | op.Check(unique=named):
+        case (
+            op.Aggregate(named)
+            | op.Distinct(named)
+            | op.Check(unique=named)
+            | op.WriteTable(key=named)
+        ):
             keys = list(named)
         case op.Explode(column):
             keys = [column]
-        case op.WriteTable(key=named, where=where):
-            keys, texts = list(named), [where] if where else []
     for function in op.functions_in(operation):
         keys += [*(argument.column for argument in function.arguments), *(function.group_by or ())]
-    in_sql = any(facts(text).reads_all or name in facts(text).mentions for text in texts)
-    return in_sql or name in _lower(keys)
+    return name in _lower(keys) or any(name in facts(sql).mentions for sql in op.sql_in(operation))
 
 
 def _lower(names: list[str] | tuple[str, ...]) -> set[str]:

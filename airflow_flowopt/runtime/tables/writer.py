@@ -158,12 +158,16 @@ class TableWriter:
         flow, found = databases.flow, dict[str, list[PgColumn]]()
         above = map(flow.by_name.__getitem__, sorted(flow.upstream(write.inputs)))
         for read in (step for step in above if isinstance(step.operation, op.ReadTable)):
-            for column in (databases.sources.get(read.name) or databases.source(read)).columns:
+            for column in databases.outline(read)[0].columns:
                 for name in names_at(flow, read.name, column.name, write.name):
                     found.setdefault(name, []).append(column)
         return {
             own.name: columns[0]
             for own in schema
             if (columns := found.get(own.name.lower()))
-            and all((c.type, c.local) == (columns[0].type, own.type) for c in columns)
+            and all(c.type == columns[0].type and _is_as_read(c, own.type) for c in columns)
         }
+
+
+def _is_as_read(column: PgColumn, local: str) -> bool:
+    return local == column.local or (column.type.element is None and local.startswith("DECIMAL"))
