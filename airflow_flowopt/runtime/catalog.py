@@ -92,7 +92,7 @@ class DataCatalog(Catalog):
 
     def source(self, step: Step) -> Table | None:
         if step.name in self.here and isinstance(step.operation, op.ReadTable):
-            return self.databases.table(step)
+            return self.databases.table(step, self._session)
         if step.name not in self.here or not isinstance(read := step.operation, op.Read):
             return None
         known = self.sources.get(step.name)

@@ -68,6 +68,7 @@ def _catalog(program: Program, limits: Limits, host: Host) -> Iterator[DataCatal
         open_session(program, scratch, datetime.now(UTC), limits, host) as session,
     ):
         catalog = DataCatalog(program, session, host)
+        catalog.databases.due = ()
         try:
             yield catalog
         finally:

@@ -48,6 +48,7 @@ def run_stages(
             idle = skipped | reused.spared
             if steps := [name for name in stage if name not in idle]:
                 catalog.here = pending - idle - flow.awaiting(pending, pending - set(stage))
+                catalog.databases.due = stage
                 try:
                     _run_stage(place, stage, steps, skipped, skip, ahead)
                 finally:
