@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 from uuid import UUID
 
 from airflow.models.dag_version import DagVersion
@@ -111,6 +112,6 @@ def _tries(dag_id: str, run_ids: Collection[str]) -> dict[str, list[Try]]:
     )
     found: dict[str, list[Try]] = {}
     with create_session(scoped=False) as session:
-        for row in session.execute(query):
-            found.setdefault(row.run_id, []).append(Try(*row[1:]))
+        for run_id, *facts in map(list[Any], session.execute(query)):
+            found.setdefault(run_id, []).append(Try(*facts))
     return found

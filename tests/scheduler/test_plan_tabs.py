@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.harness.browser import PATIENCE_MS, log_in, new_page, plan_frame
+from benchmarks.harness.waiting import wait_until
 from tests.servers.chromium import browser  # noqa: F401
 
 MARKUP = '</script><img src=x onerror="top.broken=1">'
@@ -30,7 +31,10 @@ def page(browser, airflow):  # noqa: F811
 @pytest.fixture(scope="module")
 def runs(start_in, tmp_path_factory):
     """Started together, so that the tests wait for them only once."""
-    folders = {name: tmp_path_factory.mktemp(name) for name in ("passing", "failing", "rewritten")}
+    folders = {
+        name: tmp_path_factory.mktemp(name)
+        for name in ("passing", "failing", "rewritten", "operating")
+    }
     (folders["failing"] / "numbers.csv").write_text(f"n,card\n1,12\n2,{CARD}\n")
     yield {name: (start_in(folder, f"shown_{name}"), folder) for name, folder in folders.items()}
     (folders["failing"] / "open").touch()
@@ -197,6 +201,14 @@ def test_a_tasks_link_leads_to_what_it_measured_after_the_run_is_cleaned_up(page
     assert [each["rows_out"] for each in plan["chosen"]["boxes"]] == pytest.approx([5, 2, 2, 2])
 
 
+def test_an_operator_of_the_authors_links_to_the_plan_too(runs, airflow):
+    run = runs["operating"][0].wait()
+    links = f"/dags/shown_operating/dagRuns/{run.run_id}/taskInstances/theirs/links"
+    # Its worker pushes the link after it has reported the task's end.
+    link = wait_until(lambda: airflow.get(links)["extra_links"]["Plan"], "the link")
+    assert link.endswith(f"/runs/{run.run_id}/plugin/flowopt-run?task=theirs")
+
+
 def test_a_rewritten_dag_shows_which_of_its_merged_tasks_failed(page, runs, airflow):
     run = runs["rewritten"][0].wait("failed")
     opened(page, "shown_rewritten")
@@ -277,5 +289,6 @@ def test_secrets_in_a_url_reach_no_answer(airflow):
     ],
 )
 def test_a_bad_what_if_is_explained(airflow, change, status, complaint):
+    airflow.wait_for_dag("shown_unrun")
     answer = airflow.http.post("/flowopt/dags/shown_unrun/what-if", json={"steps": [change]})
     assert (answer.status_code, complaint in answer.text) == (status, True)

@@ -81,6 +81,7 @@ function historyCard({ runs, against_written, against_last_plan }, current) {
   return card(
     "Run times",
     historyChart(runs, current),
+    quiet("Green succeeded, grey ran as written, red failed. A bar leads to its run."),
     changes.length
       ? [html("h3", null, "Plan changes"), html("ol", null, changes.map(item))]
       : quiet("All of these runs used one plan."),

@@ -61,6 +61,10 @@ passing, numbers = flow_in_folder("shown_passing")
 numbers.derive(square=square).filter("n > 3").hint(name="large").write("out.csv")
 passing_dag = passing.to_dag()
 
+operating = Flow("shown_operating", params=PARAMS)
+operating.task(PythonOperator, name="theirs", python_callable=list)
+operating_dag = operating.to_dag()
+
 retry = {"retries": 1, "retry_delay": timedelta(0)}
 failing, numbers = flow_in_folder("shown_failing", default_args=retry)
 numbers.derive(m=gate.bind(folder=param("folder"))).derive(number=parse).write("out.csv")
