@@ -7,7 +7,7 @@ from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk import DAG, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from airflow_flowopt import Flow, FlowError
+from airflow_flowopt import Flow, FlowError, annotate, optimize
 
 
 @pytest.mark.parametrize("as_written", [False, True])
@@ -187,5 +187,6 @@ def test_in_a_task_group_tasks_keep_their_ids(here):
     with DAG("outer") as dag:
         flow = Flow("inner", base=here.folder)
         safe_bash(flow, "a") >> safe_bash(flow, "b")
-        flow.to_task_group()
-    assert {"inner.a", "inner.b"} <= set(dag.task_ids)
+        annotate(flow.to_task_group(), idempotent=True)
+    assert {"inner.a", "inner.b"} <= set(optimize(dag).task_ids)
+    assert "could not rewrite" not in dag.doc_md

@@ -41,7 +41,16 @@ VARIABLES = {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
-VARYING = set()
+# Their values hold a random number, the time or the home folder, so only the keys are compared.
+VARYING = {
+    ("example_asset_state_store_producer", "load"),
+    ("example_bash_decorator", "get_file_stats"),
+    ("example_bash_decorator", "show_dag_folder_stats"),
+    ("example_bash_operator", "show_dag_folder_stats"),
+    ("example_task_state_store", "run_job"),
+    ("example_task_state_store_mapped", "process_table"),
+    ("tutorial", "print_date"),
+}
 
 
 def example_files():
