@@ -35,6 +35,7 @@ _ON_ONE: Sequence[Sequence[op.Operation]] = (
     [op.Filter("k IN (1, 3, 5, 7, 9) OR s < 'a'"), _derive("k + 1"), op.Filter("x > 2")],
     [op.Filter("k > 100")],
     [_derive("1/2 + round(2.5::double) + log(100) + ('B' < 'a')::INT + k/0")],
+    [op.Filter("d = -'NaN'::DOUBLE AND s <> '\\\" NAN'")],
     [op.Sort(("k desc",))],
     [op.Sort(("s nulls first",)), op.Sort(("d",)), op.Limit(5), op.Filter("k = 1")],
     [op.Sort(("k",)), _derive("row_number() OVER ()"), op.Filter("x > 2")],

@@ -55,7 +55,9 @@ class PostgresEngine(SqlEngine):
             case op.ReadTable(conn_id) | op.WriteTable(conn_id) if conn_id != self.site.conn_id:
                 return f"its table is on another connection than '{self.site.conn_id}'"
             case op.ReadTable():
-                return None if self.around.source(work.node) else "its table is not known yet"
+                if (source := self.around.source(work.node)) is None:
+                    return "its table is not known yet"
+                return "its rows have been fetched already" if source.is_fetched else None
             case op.WriteTable():
                 return None
         return super().refusal(work)

@@ -1,6 +1,7 @@
 """DuckDB's typed plan of a query, and the values of its constants."""
 
 import json
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cache
@@ -16,6 +17,8 @@ from airflow_flowopt.model.query_trees import Tree, subtrees
 from airflow_flowopt.model.sql import VOLATILE_FUNCTIONS
 
 _INPUT = "#input "
+# DuckDB spells NaN in a way that no JSON reader knows.
+_TEXT_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+")|-?NAN')
 _FROM_NUMBER = {
     "DATE": "(DATE '1970-01-01' + {})",
     "TIME": "(TIME '00:00:00' + to_microseconds({}))",
@@ -87,6 +90,7 @@ class Binder:
     def _plan(self, query: str) -> Tree:
         options = "optimize := false, skip_null := true, skip_empty := false"
         ((text,),) = self._session.rows(f"SELECT json_serialize_plan({literal(query)}, {options})")
+        text = _TEXT_OR_NAN.sub(lambda found: found[1] or "NaN", text)
         plans: list[Tree] = json.loads(text).get("plans", [])
         if len(plans) != 1 or not all(map(_is_understood, subtrees(plans))):
             raise Declined("its SQL has a form that only DuckDB runs")

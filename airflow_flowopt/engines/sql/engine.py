@@ -103,11 +103,19 @@ class SqlEngine:
         )
         if isinstance(node.operation, op.Check):
             keep = replace(translation, keep=slots(node.reads[0]))
-            plan = self._binder.plan(keep.breaches())
-            return Operators(composer, self._binder, given).rows(plan)
-        plan = self._binder.plan(projected(translation.query(), work.keep))
+            return self._written_out(keep.breaches(), Operators(composer, self._binder, given))
         picks = any("first" in facts(sql).calls for sql in op.sql_in(node.operation))
-        rows = Operators(composer, self._binder, given, picks).rows(plan)
+        operators = Operators(composer, self._binder, given, picks)
+        rows = self._written_out(projected(translation.query(), work.keep), operators)
         fields = (replace(f, name=slot) for f, slot in zip(rows.fields, work.keep, strict=False))
         order = rows.order if work.order_matters else ()
         return replace(rows, fields=tuple(fields), order=order).needing(*given)
+
+    def _written_out(self, query: str, operators: Operators) -> Rows:
+        try:
+            return operators.rows(self._binder.plan(query))
+        except (LookupError, ValueError, RecursionError) as error:
+            # The form of DuckDB's plans is no promise of its, and must not cost a run.
+            raise Declined(
+                f"DuckDB's plan of it could not be read ({type(error).__name__})"
+            ) from None
