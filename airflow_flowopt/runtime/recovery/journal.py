@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from airflow_flowopt.runtime.workplace import Workplace
 
 # Batches grow with the time spent so far, so a step of many hours leaves hundreds, not thousands.
-_LEAST_SECONDS, _SHARE_OF_TIME = 1.0, 0.01
-_LEAST_PAID_SECONDS, _SHARE_OF_PAID_TIME = 0.25, 0.002
+_LEAST_SECONDS, _SHARE_OF_TIME, _SHARE_OF_PAID_TIME = 0.25, 0.01, 0.002
+_WRITING_SHARE = 0.02
 _MOST_BYTES = 64 * 2**20
 # Calls so cheap that keeping them would take more than this share of their time are made again.
 _MOST_OVERHEAD, _SECONDS_A_ROW, _SECONDS_A_BYTE = 0.04, 1e-7, 3e-9
@@ -83,9 +83,9 @@ class Journal:
     def tick(self) -> None:
         now = time.monotonic()
         if self._is_paid:
-            interval = max(_LEAST_PAID_SECONDS, (now - self._started) * _SHARE_OF_PAID_TIME)
+            interval = max(_LEAST_SECONDS, (now - self._started) * _SHARE_OF_PAID_TIME)
         else:
-            affordable = self._writing_seconds / _MOST_OVERHEAD
+            affordable = self._writing_seconds / _WRITING_SHARE
             interval = max(_LEAST_SECONDS, (now - self._started) * _SHARE_OF_TIME, affordable)
         if now - self._written >= min(interval, self._most_seconds) or self._bytes > _MOST_BYTES:
             self.flush()

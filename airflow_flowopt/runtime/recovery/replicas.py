@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -36,6 +37,7 @@ from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.interceptor import Interceptor
 from airflow_flowopt.runtime.kept import Checkpoints
 from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tables.databases import Databases
 from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.runtime.workplace import Workplace
 
@@ -74,8 +76,8 @@ def raced(place: Workplace, plan: Plan, steps: Collection[str]) -> Mapping[str, 
         return {}
     if not (ends := _ends(place, plan, steps)):
         return {}
-    if not fork_is_safe():
-        place.tell(Event("refused", last, "runs as one copy: this process cannot be forked safely"))
+    if why := _obstacle(plan, steps):
+        place.tell(Event("refused", last, f"runs as one copy: {why}"))
         return {}
     started = time.perf_counter()
     with ExitStack() as stack:
@@ -97,14 +99,21 @@ def raced(place: Workplace, plan: Plan, steps: Collection[str]) -> Mapping[str, 
     return finish.results
 
 
+def _obstacle(plan: Plan, steps: Collection[str]) -> str | None:
+    for node in (node for node in plan.graph if node.step in steps):
+        is_remote = plan.sites.get(node.name, Site()).engine != DUCKDB
+        if is_remote or isinstance(node.operation, op.ReadTable):
+            return f"'{node.label}' needs a connection, which copies cannot share"
+    return None if fork_is_safe() else "this process cannot be forked safely"
+
+
 def _ends(place: Workplace, plan: Plan, steps: Collection[str]) -> set[str]:
     """The last of the nodes that may run twice."""
     graph, inside = plan.graph, dict[str, Node]()
     own = [node for node in graph if node.step in steps]
     for node in own:
         stored = {name for name in node.inputs if graph[name].step not in steps}
-        is_local = plan.sites.get(node.name, Site()).engine == DUCKDB
-        if is_local and _may_run_twice(place, node) and {*node.inputs} <= inside.keys() | stored:
+        if _may_run_twice(place, node) and {*node.inputs} <= inside.keys() | stored:
             inside[node.name] = node
             for name in stored:  # Only this process can reach the store.
                 place.intact(place.catalog.tables[graph[name].step].saved)
@@ -136,10 +145,12 @@ def _may_run_twice(place: Workplace, node: Node) -> bool:
 def _run_copy(
     place: Workplace, plan: Plan, steps: Collection[str], ends: set[str], channel: socket.socket
 ) -> None:
-    """The task's database stays as it is: its threads have not come along."""
+    """Leaves the task's connections alone. Nor have the threads of its DuckDB come along."""
     (scratch := place.session.scratch / uuid4().hex).mkdir()
     host, store, cores = _CopysHost(place.host), Store(UPath(scratch)), place.cores // COPIES or 1
     now, base = datetime.fromisoformat(place.now), place.catalog.text(place.program.base)
+    catalog = copy(place.catalog)
+    catalog.databases = Databases(plan.shape.flow, place.host, catalog.text, catalog.value)
     # The task finds the error again by itself, and so gives the usual message.
     with (
         suppress(FlowError),
@@ -148,6 +159,7 @@ def _run_copy(
         own = replace(
             place,
             session=database,
+            catalog=catalog,
             host=cast(Host, host),
             cores=cores,
             folder=store,
@@ -166,12 +178,12 @@ def _first_to_finish(copies: Sequence[Process]) -> tuple[_Finish | None, int]:
     running = list(copies)
     while running:
         waiting = select.poll()
-        for copy in running:
-            waiting.register(copy.channel, select.POLLIN)
+        for each in running:
+            waiting.register(each.channel, select.POLLIN)
         ready = {descriptor for descriptor, _ in waiting.poll()}
-        for copy in [each for each in running if each.channel.fileno() in ready]:
+        for ended in [each for each in running if each.channel.fileno() in ready]:
             try:
-                return pickle.loads(wire.receive(copy.channel)), len(copies) - len(running)
+                return pickle.loads(wire.receive(ended.channel)), len(copies) - len(running)
             except (EOFError, OSError):
-                running.remove(copy)
+                running.remove(ended)
     return None, len(copies)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 
-import airflow_flowopt
+from airflow_flowopt.runtime.functions.origins import PACKAGE
 
 _NAME = re.compile(r"[\w.-]+")
 
@@ -16,8 +16,8 @@ def versions(modules: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
     found: dict[str, str] = {}
     pending, unknown = list[str](), list[str]()
     for module in sorted(set(modules) - sys.stdlib_module_names):
-        if module == airflow_flowopt.__name__:
-            found[module] = airflow_flowopt.__version__
+        if module == PACKAGE:  # Of what it requires, only its engine decides any row.
+            found[module] = version_of(module)
         elif packages := _packages_of(module):
             pending += packages
         else:
@@ -28,6 +28,10 @@ def versions(modules: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
             found[name], required = package
             pending += required
     return sorted(found.items()), unknown
+
+
+def version_of(package: str) -> str:
+    return (_installed(package) or ("",))[0]
 
 
 @cache

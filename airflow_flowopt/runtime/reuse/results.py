@@ -9,7 +9,6 @@ from pathlib import Path
 
 import duckdb
 
-from airflow_flowopt import __version__
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
@@ -19,6 +18,7 @@ from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.model.recovery import Event
 from airflow_flowopt.optimizer.recovery.repeatability import made_from
 from airflow_flowopt.runtime.files import find, stamp
+from airflow_flowopt.runtime.functions.origins import PACKAGE
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.recovery import batches
@@ -70,6 +70,7 @@ class ReusedResults:
                     self._keep(name)
 
     def _key(self, name: str) -> str | None:
+        from airflow_flowopt.runtime.reuse.libraries import version_of
         from airflow_flowopt.runtime.reuse.provenance import Unknowable
 
         place, keys = self._place, dict[str, str]()
@@ -84,13 +85,16 @@ class ReusedResults:
             return None
         except FlowError:
             return None  # Running the step will say what is wrong, or skip it.
-        return digest(keys[name], duckdb.__version__, __version__)
+        return digest(keys[name], duckdb.__version__, version_of(PACKAGE))
 
     def _provenance(self, function: Function) -> str:
         from airflow_flowopt.runtime.reuse.provenance import provenance
 
-        place = self._place
-        return provenance(function, place.program.implementations[function.key], place.host)
+        # A plan may have taken any of its equivalents.
+        menus = ([o.function for o in menu.options if o.function] for menu in self._flow.menus)
+        options = next((menu for menu in menus if function in menu), [function])
+        program, host = self._place.program, self._place.host
+        return digest([provenance(f, program.implementations[f.key], host) for f in options])
 
     def _stamp(self, step: Step) -> str:
         from airflow_flowopt.runtime.reuse.provenance import Unknowable
