@@ -36,7 +36,8 @@ def outputs(name, engine, folder, database, monkeypatch):
     lines = log.getvalue().splitlines()
     found = {}
     if database:
-        assert (rows := database.rows("SELECT * FROM peaks_events"))
+        rows = database.rows("SELECT * FROM peaks_events")
+        assert rows
         found["peaks_events"] = Counter(map(repr, rows))
         database.execute("DROP TABLE peaks_events")
     for path in (folder / engine).rglob("*"):

@@ -1,19 +1,23 @@
 """Pure functions run on Spark's executors as they do in the task. Others stay in the task."""
 
 import os
+import signal
 import sys
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import psutil
 import pyarrow as pa
 import pytest
 
 from airflow_flowopt import FlowError, constant, resource, udf
 from airflow_flowopt.cli.main import main
+from benchmarks.harness.waiting import wait_until
 from tests.spark.support import fallbacks, note, noted, on_spark, steps_on_spark
 
 
@@ -215,3 +219,30 @@ def test_functions_that_spark_could_repeat_or_expose_stay_in_the_task(here, spar
     reasons = "\n".join(decision["reason"] for decision in here.explain(flow)["decisions"])
     for reason in ("not declared pure", "it is external", "secrets stay", "cannot be pickled"):
         assert reason in reasons
+
+
+def test_an_interrupt_stops_the_executors_work(here, spark):
+    class Timeout(BaseException):
+        """As Airflow's `execution_timeout` raises it."""
+
+    def ring(*_):
+        raise Timeout
+
+    started = here.folder / "worker"
+
+    @udf(pure=True)
+    def endless(n: int, task: int) -> int:
+        note(started, os.getpid())
+        os.kill(task, signal.SIGALRM)
+        time.sleep(600)
+        return n
+
+    step = here.table(on_spark(here), n=[1]).derive(m=endless.bind(task=constant(os.getpid())))
+    earlier = signal.signal(signal.SIGALRM, ring)
+    try:
+        with pytest.raises(Timeout):
+            here.result(step)
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
+    (worker,) = noted(started)
+    wait_until(lambda: not psutil.pid_exists(int(worker)), "the call to end", timeout=60)

@@ -34,6 +34,8 @@ class Calls:
             raise Declined("it is external, and Spark could repeat its calls or exceed its limits")
         if function.effect != "pure":
             raise Declined("it is not declared pure, and Spark could repeat its calls")
+        if function.reuse:
+            raise Declined("it keeps its results for later runs, which only the task can do")
         if not node.traits.row_wise:
             raise Declined("it takes more than a row at a time")
         key = (function.key, *(work.graph.types[slot] for slot in slots(node.reads[0])))

@@ -53,6 +53,7 @@ MEANING = {
 }
 
 _open: dict[str, SparkSession] = {}
+_java_parents: set[int] = set()
 
 
 @contextmanager
@@ -60,14 +61,14 @@ def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSess
     """A session whose executors are given back at the end. Inside another, it is that one."""
     # Only Arrow passes between Spark and Python here.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    if _java_parents - {os.getpid()}:
+        raise Declined("this is a fork of the process that talks to Spark")
     if cluster.url in _open:
         yield _open[cluster.url]
         return
     if missing := lacking(cluster):
         raise FlowError(missing)
-    for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-        logging.getLogger(logger).disabled = True  # They repeat each error, with a Java trace.
-    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    _quieten()
     with ExitStack() as stack:
         start = _connected if cluster.mode == "connect" else _driven
         try:
@@ -115,6 +116,15 @@ def driver_settings(cluster: Cluster, site: Site, own_address: str) -> dict[str,
     }
 
 
+@cache
+def _quieten() -> None:
+    """These repeat each error with a trace, and tell of each connection to Java that is renewed."""
+    for logger in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(logger).disabled = True
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(lambda record: record.module != "java_gateway")
+
+
 @contextmanager
 def _connected(cluster: Cluster, site: Site, name: str) -> Iterator[Any]:
     # The builder would turn the whole process over to Spark Connect.
@@ -145,6 +155,7 @@ def _driven(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSession]:
     heap = max(cluster.mebibytes(site) * site.degree if is_local else 0, _DRIVER_MEBIBYTES)
     gateway = SparkContext._gateway or _java(settings.get("spark.driver.memory") or f"{heap}m")
     SparkContext._ensure_initialized(gateway=gateway)
+    _java_parents.add(os.getpid())
     conf = SparkConf().setAll(list(settings.items()))
     with _signals_kept():
         context = SparkContext(appName=name, conf=conf)

@@ -66,7 +66,7 @@ def imported_by(code: CodeType) -> set[str]:
     return {name.partition(".")[0] for name in names if name}.union(*inner)
 
 
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Callable[..., Any]:
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
     return functools.lru_cache(**parameters)(function)
 
 
