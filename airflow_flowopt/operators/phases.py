@@ -1,5 +1,7 @@
 """The operators that also stand alone, as `Flow.to_dag()` makes them for a part of a flow."""
 
+from collections.abc import Sequence
+
 from airflow_flowopt.operators import recovery_point, transfers
 from airflow_flowopt.operators.segment import SegmentOperator
 
@@ -7,7 +9,7 @@ from airflow_flowopt.operators.segment import SegmentOperator
 class _Phase(SegmentOperator):
     """The flow says what it carries, so it takes no source or target."""
 
-    template_fields = ()
+    template_fields: Sequence[str] = ()
     ui_color = transfers.TransferOperator.ui_color
 
     def _check_arguments(self) -> None:

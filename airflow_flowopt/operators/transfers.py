@@ -98,6 +98,8 @@ class TransferOperator(BaseOperator):
         from airflow_flowopt.runtime.tables.moving import move
 
         attempt = attempt_of(context, run_folder(self.task_id, context, host))
+        assert isinstance(source.operation, op.Read | op.ReadTable)
+        assert isinstance(target.operation, op.Write | op.WriteTable)
         return move(source.operation, target.operation, host, attempt, self.task_id)
 
     def _check_arguments(self) -> None:

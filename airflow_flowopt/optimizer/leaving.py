@@ -24,10 +24,14 @@ def from_databases(planned: Plan, reads: Collection[str], stage: Collection[str]
                     yield node.name
 
 
-def from_parquet(planned: Plan, read: str, columns: int, stage: Collection[str]) -> str | None:
+def from_parquet(
+    planned: Plan, read: str, columns: int, stage: Collection[str]
+) -> list[str] | None:
     """The last filter right after a read of so many columns. None if nothing would be spared."""
     graph = planned.graph
-    node = next(n for n in graph if n.step == read and isinstance(n.operation, op.Read))
+    node = next((n for n in graph if n.step == read and isinstance(n.operation, op.Read)), None)
+    if node is None:  # A query names it, but takes no row from it.
+        return []
     if not _on_the_worker(planned, node):
         return None
     last = node.name if len(graph.live[node.name]) < columns else None
@@ -39,7 +43,7 @@ def from_parquet(planned: Plan, read: str, columns: int, stage: Collection[str])
         if not (fits and node.step in stage and _on_the_worker(planned, node)):
             break
         last = node.name if is_filter else last
-    return last
+    return [last] if last else None
 
 
 def _on_the_worker(planned: Plan, node: Node) -> bool:

@@ -66,10 +66,12 @@ def download(file: UPath, local: Path) -> None:
     with explained("read", file):
         content, facts = _download(file, local)
         etag = str(facts.get("etag", "")).strip('"') if file.protocol in _S3 else ""
-        stated_md5 = facts.get("content-md5") or facts.get("md5hash")
-        if facts.get("size") not in (None, content.size):
+        stated_md5 = str(facts.get("content-md5") or facts.get("md5hash"))
+        # Some servers put a checksum of another form there.
+        is_md5 = re.fullmatch(r"[\w+/]{22}==", stated_md5)
+        if facts.get("size") not in (None, 0, content.size):
             fault = f"{content.size:,} of its {facts['size']:,} bytes arrived"
-        elif stated_md5 and stated_md5 != b64encode(content.md5).decode():
+        elif is_md5 and stated_md5 != b64encode(content.md5).decode():
             fault = "what arrived does not have the checksum that the server states"
         elif _contradicts(etag, content) and not _has_opaque_etag(file, local, content):
             fault = "what arrived does not have the object's checksum"
@@ -106,7 +108,8 @@ def _stated_by(source: Any, file: UPath) -> Mapping[str, Any]:
         # These count the bytes as they were sent. The client itself notices a body cut short.
         return {} if "Content-Encoding" in headers else {"content-md5": headers.get("Content-MD5")}
     details = getattr(source, "details", None) or facts_of(file)
-    return {name.lower(): fact for name, fact in details.items()}
+    facts = {name.lower(): fact for name, fact in details.items()}
+    return {} if facts.get("contentencoding") else facts  # It may have been unpacked on the way.
 
 
 def _contradicts(etag: str, content: _Content) -> bool:

@@ -301,3 +301,17 @@ def test_a_test_of_the_flow_transfers_nothing(here, s3, work):
     before = len(s3.server.requests)
     assert flow.test({"read_a": [{"n": 4}]})["write_out"].to_pylist() == [{"n": 4, "m": 8}]
     assert len(s3.server.requests) == before
+
+
+def test_of_a_file_that_a_query_leaves_unused_only_the_footer_is_fetched(here, s3, wide, work):
+    flow = here.flow()
+    doubled = here.table(flow, n=[1, 2]).derive(m=work.double)
+    rows = flow.sql("SELECT m FROM t WHERE n > 1", t=doubled, unused=flow.read(s3.url("in")))
+    assert here.result(rows) == [(4,)]
+    assert wide[1]() < 0.1
+
+
+def test_a_checksum_header_of_another_form_is_no_fault(here, web, work):
+    web.files["/a.csv"], web.headers["Content-MD5"] = NUMBERS, hashlib.md5(NUMBERS).hexdigest()
+    here.run(doubling(here, work, f"{web.url}/a.csv"))
+    assert here.rows() == [(1, 2), (2, 4)]

@@ -89,5 +89,5 @@ def test_wrong_arguments_fail_when_the_dag_is_parsed(arguments, message):
 
 
 def test_a_relative_path_is_refused(here):
-    with pytest.raises(FlowError, match="an absolute path, not 'a.csv'"):
+    with pytest.raises(FlowError, match=r"an absolute path, not 'a\.csv'"):
         run(here, StageInOperator, source="a.csv", target="/b.csv")

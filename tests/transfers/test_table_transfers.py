@@ -72,8 +72,9 @@ def test_the_computation_needs_no_database(here, calls, work, down, monkeypatch)
     rows.derive(m=work.double).select("n", "m", "price").write_table(
         "new", conn_id="db", mode="append"
     )
-    here.run(flow)
-    assert calls.rows("TABLE new") == [(1, 2, Decimal("1.25"))]
+    for _ in range(2):  # The second is planned with what the first has measured.
+        here.run(flow)
+    assert calls.rows("TABLE new") == [(1, 2, Decimal("1.25"))] * 2
 
 
 def test_a_table_that_refuses_its_rows_costs_no_second_computation(here, calls, work):

@@ -91,11 +91,11 @@ class StageIn:
                 for name, opened in place.catalog.sources.items()
                 if any(source.step.name == name for source in parquet)
             }
-            self._pruned = {name for name, node in last.items() if node}
+            self._pruned = {name for name, nodes in last.items() if nodes is not None}
             from_tables = list(leaving.from_databases(planned, tables, self._stage))
             graph = planned.graph
             fetched.update(graph[name].step for end in from_tables for name in graph.ancestors[end])
-            return [*filter(None, last.values()), *from_tables]
+            return [*(node for nodes in last.values() for node in nodes or ()), *from_tables]
 
         try:
             with ranges.own_errors():

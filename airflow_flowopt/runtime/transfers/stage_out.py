@@ -37,7 +37,7 @@ def stage_out(
             due.append((step, parcel, content))
         else:
             raise step.error(outbox.folder.missing(outbox.folder.path))
-    publishers = []
+    publishers: list[Callable[[], str]] = []
     for step, _, content in due:
         with blamed_on(step, place.host):
             publishers.append(_publisher(place, step, content, is_first=not publishers))
