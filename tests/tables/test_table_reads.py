@@ -1,13 +1,18 @@
 """What comes out of PostgreSQL: exact values, only live columns, one snapshot, and no writes."""
 
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import psycopg
 import pytest
 
 from airflow_flowopt import udf
 from airflow_flowopt.model.errors import FlowError
+from benchmarks.harness.waiting import wait_until
 
 ID = UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
 
@@ -184,3 +189,60 @@ def test_a_wrong_connection_is_named_without_its_password(here, postgres, monkey
     monkeypatch.setenv("AIRFLOW_CONN_DB", "sqlite://")
     with pytest.raises(FlowError, match="of the type 'sqlite'"):
         read(here, "SELECT 1")
+
+
+@pytest.mark.parametrize("odd", ["'NaN'", "1e-38"])
+@pytest.mark.parametrize("by", ["table", "query"])
+def test_numbers_that_no_decimal_holds_are_passed_on_but_not_sorted(here, postgres, odd, by):
+    postgres.execute(f"CREATE TABLE t (n numeric); INSERT INTO t VALUES (9), (10), ({odd})")
+
+    def rows():
+        flow = here.flow()
+        read = flow.read_table if by == "table" else flow.read_query
+        return read("t" if by == "table" else "TABLE t", conn_id="db")
+
+    assert here.result(rows()) == postgres.rows("SELECT n::text FROM t")
+    with pytest.raises(FlowError, match=r"Column 'n' holds NaN, an infinity, or numbers"):
+        here.result(rows().rename(m="n").sort("m"))
+
+
+def test_a_query_that_sums_runs_once_and_not_to_be_explained(here, postgres):
+    postgres.execute(
+        "CREATE FUNCTION watched() RETURNS numeric LANGUAGE plpgsql AS "
+        "'BEGIN RAISE NOTICE ''ran''; RETURN -0.125; END'"
+    )
+    flow, notices, real = here.flow(), [], psycopg.Connection.connect
+
+    def connect(*args, **kwargs):
+        (connection := real(*args, **kwargs)).add_notice_handler(notices.append)
+        return connection
+
+    total = flow.read_query("SELECT sum(watched()) AS total", conn_id="db")
+    total.derive(total="total * 2").write("out.parquet")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(psycopg.Connection, "connect", connect)
+        here.explain(flow)
+        assert not notices
+        here.run(flow)
+    assert (here.rows(), len(notices)) == ([(Decimal("-0.25"),)], 1)
+
+
+@pytest.mark.parametrize("sql", ["TABLE locked", "SELECT pg_sleep(600)::text"])
+def test_a_timeout_stops_a_read_on_the_server_too(here, postgres, sql):
+    postgres.execute("CREATE TABLE locked (x int)")
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event IN ('relation', 'PgSleep')"
+
+    def time_out():
+        wait_until(lambda: postgres.rows(waiting), "the read", timeout=60, interval=0.02)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with postgres.connect() as holder, ThreadPoolExecutor(1) as pool:
+        holder.execute("BEGIN; LOCK locked")
+        pool.submit(time_out)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                read(here, sql)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        wait_until(lambda: not postgres.rows(waiting), "the cancel", timeout=60, interval=0.02)

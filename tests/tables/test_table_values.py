@@ -89,6 +89,8 @@ FITTING = [
     ("{'a': [1]}", "jsonb", '{"a": [1]}'),
     ("7", "varchar(1)", "7"),
     ("true", "int", "1"),
+    ("'\\N' || chr(9) || chr(13)", "text", "\\N\t\r"),
+    ("-'NaN'::DOUBLE", "float8", "NaN"),
     ("'été'", "varchar(3)", "été"),
 ]
 UNFIT = [
