@@ -32,11 +32,14 @@ from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import DAG
 from airflow_flowopt import annotate, optimize
 
+def wait(seconds):
+    time.sleep(seconds)
+
 with DAG({dag_id!r}, max_active_tasks={slots}) as dag:
     tasks = []
     for seconds, parents in json.loads({tasks!r}):
         name = f"t{{len(tasks)}}"
-        task = PythonOperator(task_id=name, python_callable=time.sleep, op_args=[seconds])
+        task = PythonOperator(task_id=name, python_callable=wait, op_args=[seconds])
         task.set_upstream([tasks[parent] for parent in parents])
         tasks.append(annotate(task, idempotent=True, cost=seconds))
 if {rewritten}:

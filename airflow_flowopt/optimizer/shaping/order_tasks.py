@@ -13,6 +13,7 @@ from airflow_flowopt.optimizer.shaping.layout import Choice
 
 # Every pair in a chain is compared, so a longer one is ordered piece by piece.
 _LONGEST_CHAIN = 100
+_MOST_WORK = 300_000
 
 
 def order_tasks(
@@ -27,7 +28,12 @@ def order_tasks(
         )
         if isinstance(task, Task) and not is_ordinary and (obstacle := _obstacle(step)):
             decisions.append(Decision("order_tasks", "refused", step.name, obstacle))
+    work = 0
     for names in list(_chains(flow)):
+        if (work := work + len(names) ** 2 + len(flow.steps) // 4) > _MOST_WORK:
+            reason = "keeps its place: there are too many chains to order them all"
+            decisions.append(Decision("order_tasks", "refused", names[0], reason))
+            continue
         jobs = _jobs(flow, names)
         choice = next((c for c in chosen if _is_valid(c.steps, names, jobs)), None)
         choice = choice or _best(names, jobs, "a row")
@@ -149,6 +155,9 @@ def _rechained(flow: FlowSpec, written: list[Step], ordered: list[Step]) -> Flow
     }
     for old, previous, step in zip(written[1:], ordered, ordered[1:], strict=False):
         in_place_of[old.name] = replace(step, after=(previous.name,), follows=())
-    end = {written[-1].name: ordered[-1].name}
-    steps = (in_place_of.get(step.name) or step.rewired(end) for step in flow.steps)
+    last = written[-1].name
+    for step in flow.steps:
+        if last in step.predecessors:
+            in_place_of[step.name] = step.rewired({last: ordered[-1].name})
+    steps = (in_place_of.get(step.name, step) for step in flow.steps)
     return replace(flow, steps=in_running_order(steps))
