@@ -9,6 +9,7 @@ import re
 import statistics
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -17,6 +18,7 @@ from airflow_flowopt import Flow, udf
 from airflow_flowopt.engines.spark.cluster import Cluster
 from airflow_flowopt.engines.spark.rates import rates_of
 from airflow_flowopt.model.placement import Offer, Site
+from airflow_flowopt.model.policy import Policy
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.optimizer.lowering import Catalog, Table
 from airflow_flowopt.optimizer.planning import plan
@@ -115,14 +117,14 @@ def simulation(cores: int) -> None:
             if cost:
                 sales = sales.derive(cents=udf(pure=True, cost=cost)(_score))
             sales.aggregate(by="shop", cents="sum(cents)").hint(rows=100).write("out.parquet")
-            shape, catalog = shape_of(flow.spec()), Imagined(rows, cluster)
-            chosen = plan(shape, catalog, cores)
-            catalog.offers = []
+            spec, catalog = flow.spec(), Imagined(rows, cluster)
+            local = replace(spec, policy=Policy(engines=("duckdb",)))
+            chosen, forced = (plan(shape_of(each), catalog, cores) for each in (spec, local))
             site = next(iter(chosen.sites.values()), None)
             on = f"spark: {site.degree} cores, {site.partitions} partitions" if site else "duckdb"
             print(
                 f"| {f'a function of {cost * 1e6:,.0f} µs' if cost else 'SQL only'} | {rows:,.0f} "
-                f"| {plan(shape, catalog, cores).estimate.seconds:,.1f} "
+                f"| {forced.estimate.seconds:,.1f} "
                 f"| {chosen.estimate.seconds:,.1f} | {on} |"
             )
 
@@ -135,7 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="*", default=SIZES)
     parser.add_argument("--mixed-rows", type=int, default=MIXED_ROWS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--spark-up-to", type=int, default=1_000, help="rows; it runs one round")
     given = parser.parse_args()
     print("Median seconds of `flowopt run`, without the start of Python")

@@ -127,7 +127,7 @@ class SiteCosts:
         usual = self._usual_work(node)
         if site.engine == DUCKDB:
             is_guess = self._model.beliefs.get(node.key, StepModel()).cost is None
-            work = usual if self._rates and is_guess and usual is not None else own.seconds
+            work = usual if is_guess and usual is not None else own.seconds
             return own.startup + work / self._model.parallelism(node)
         if node.is_bookkeeping or node.traits.kind == "reshape":
             return _TRANSLATION

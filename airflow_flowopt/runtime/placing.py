@@ -24,7 +24,6 @@ from airflow_flowopt.runtime.workplace import Workplace
 
 # Below DuckDB's least memory limit, nothing spills.
 _SURELY_FITS = 64 * MIB
-_LEAST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -152,15 +151,26 @@ def _attributed(seen: list[Observation], planned: Plan, nodes: list[Node]) -> li
             index: planned.estimate.nodes[node.name].seconds
             for index, each in enumerate(found)
             if (node := by_key.get(each.key)) and planned.sites.get(node.name) == site
-            if each.engine == site.engine and each.seconds is not None and not node.function
+            if each.engine == site.engine and each.seconds is not None
         }
-        moves = (m for m in planned.placement.moves if site.engine in (m.source, m.target))
-        moving = sum(move.seconds for move in moves if move.consumer in names) * site.degree
         took = sum(found[index].seconds or 0.0 for index in due)
-        working = max(took - moving, took * _LEAST_SHARE) / (sum(due.values()) or 1.0)
+        besides = _besides_work(planned, names, site) * site.degree
+        pace = (took - besides) / (sum(due.values()) or 1.0)
         for index, seconds in due.items():
-            found[index] = replace(found[index], seconds=seconds * working)
+            # Where start-up and moves take most of the time, the rest is only their noise.
+            found[index] = replace(
+                found[index], seconds=seconds * pace if took > 2 * besides else None
+            )
     return found
+
+
+def _besides_work(planned: Plan, names: Collection[str], site: Site) -> float:
+    """The seconds of a site's start, and of the moves into and out of it."""
+    moves = (move for move in planned.placement.moves if move.consumer in names)
+    there = [name for name in names if planned.sites.get(name) == site]
+    charged = sum(planned.placement.charges[name].seconds for name in there)
+    work = sum(planned.estimate.nodes[name].seconds for name in there) / site.degree
+    return charged - work + sum(move.seconds for move in moves if move.source == site.engine)
 
 
 @contextmanager

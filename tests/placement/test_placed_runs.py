@@ -8,6 +8,9 @@ import pytest
 
 from airflow_flowopt import FlowError
 from airflow_flowopt.cli.main import main
+from airflow_flowopt.costs.statistics import Observation
+from airflow_flowopt.runtime.placing import _attributed
+from tests.placement.test_engines_in_plans import CLUSTER, Sized, costly, planned
 
 MANUAL = Path(__file__).parents[2] / "docs/placement.md"
 SALES = """
@@ -49,6 +52,15 @@ def test_a_retry_runs_where_its_first_try_did(here, postgres):
     assert not attempt("free")
     assert attempt("forced", engines="postgres")
     assert attempt("forced")
+
+
+@pytest.mark.parametrize(("elapsed", "learned"), [(6.0, None), (105.0, 100.0)])
+def test_an_engines_start_is_not_learned_as_the_cost_of_its_steps(elapsed, learned):
+    found = planned(costly(engines="spark"), Sized(1000, CLUSTER))
+    node, degree = found.graph["slow"], found.sites["slow"].degree
+    seen = Observation(node.key, "slow", "spark", rows_in=1000, seconds=elapsed * degree)
+    (kept,) = _attributed([seen], found, list(found.graph))
+    assert kept.seconds == (learned and pytest.approx(learned * degree, rel=0.01))
 
 
 def test_duckdb_is_told_when_it_must_spill(here, monkeypatch):
