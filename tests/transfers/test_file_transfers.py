@@ -248,7 +248,7 @@ def test_a_parquet_file_of_which_all_is_used_is_copied_as_it_is(here, s3, wide):
 def test_a_filter_that_fails_on_a_remote_row_fails_the_computation(here, s3, wide):
     flow = here.flow()
     flow.read(s3.url("in")).filter("n::TINYINT > 0").select("n").write("out.parquet")
-    with pytest.raises(FlowError, match=r"Step 'filter_n'.*128"):
+    with pytest.raises(FlowError, match=r"(?s)Step 'filter_n'.*Row: n=128"):
         here.run(flow)
     assert any(line.startswith("No step has run ahead") for line in here.log)
 
@@ -315,3 +315,20 @@ def test_a_checksum_header_of_another_form_is_no_fault(here, web, work):
     web.files["/a.csv"], web.headers["Content-MD5"] = NUMBERS, hashlib.md5(NUMBERS).hexdigest()
     here.run(doubling(here, work, f"{web.url}/a.csv"))
     assert here.rows() == [(1, 2), (2, 4)]
+
+
+@pytest.mark.parametrize("is_corrected", [False, True])
+def test_a_repeated_stage_in_keeps_the_parts_of_an_unchanged_file(
+    here, s3, wide, work, is_corrected
+):
+    flow, work.errors = here.flow(), [OSError("not yet")]
+    flow.read(s3.url("in")).filter("n = 0").derive(m=work.double).write("out.parquet")
+    with pytest.raises(FlowError, match="not yet"):
+        here.run(flow, run_id="one")
+    if is_corrected:
+        pq.write_table(wide[0].slice(1), file := io.BytesIO())
+        s3.put("in/day=3/a.parquet", file.getvalue())
+    before = wide[1]()
+    here.run(flow, run_id="one")
+    assert len(here.rows()) == (0 if is_corrected else 1)
+    assert is_corrected or wide[1]() - before < before / 2

@@ -25,7 +25,7 @@ from airflow_flowopt.runtime.transfers.blame import blamed_on
 from airflow_flowopt.runtime.transfers.fetching import Found, copy_whole
 from airflow_flowopt.runtime.transfers.inbox import Arrival, Inbox, Outline
 from airflow_flowopt.runtime.transfers.sources import StagedSources
-from airflow_flowopt.runtime.workplace import Workplace
+from airflow_flowopt.runtime.workplace import CHECKPOINTS, Workplace
 
 # Each part of a file takes a request of its own, which a smaller file does not repay.
 _LEAST_BYTES_FOR_PARTS = 1 << 20
@@ -81,8 +81,10 @@ class StageIn:
     ) -> None:
         place, ranges = self._place, self._sources.ranges
         # What it keeps is for the task that it serves, and so outlasts this one's tidying.
-        # A table may have been corrected since an earlier try, so nothing of that is taken up.
-        place.folder, place.checkpoints = self._inbox.folder, Checkpoints()
+        place.folder = self._inbox.folder
+        # A table may have been corrected since an earlier try, and has no stamp to show it.
+        earlier = None if tables else place.folder.read(CHECKPOINTS, Checkpoints)
+        place.checkpoints = Checkpoints(earlier.done if earlier else {})
         fetched: set[str] = set()
 
         def ends(planned: Plan) -> Collection[str]:
