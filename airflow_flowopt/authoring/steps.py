@@ -303,7 +303,7 @@ class Rows(Step):
         """Race two copies of the pure steps of this step's task, so that one may die or hang."""
         return self._keeping(replicate=True)
 
-    def _keeping(self, **wishes: bool) -> Self:
+    def _keeping(self, **wishes: Any) -> Self:
         self._require(
             not isinstance(self.draft.operation, op.Rejects), "Put this on the function's step."
         )
