@@ -6,7 +6,7 @@ from airflow_flowopt.model.placement import Rates
 # Java, the session, the executors, and the first query's compiling.
 _STARTUP = {"local": 8.0, "standalone": 14.0, "connect": 2.0}
 _STATEMENT = 0.4
-_SLOWNESS = 5.0
+_SLOWNESS = 18.0
 _SECONDS_A_VALUE = 6e-8
 
 
