@@ -1,0 +1,50 @@
+"""Asks a person, on Airflow's Required Actions page, what to do about a schema change."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException, TaskAwaitingInput
+from airflow.sdk.execution_time.hitl import upsert_hitl_detail
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.policies.faults import causes
+from airflow_flowopt.runtime.schemas.archive import Archive, SchemaChanged
+from airflow_flowopt.runtime.store import Store
+
+_STOP = "Stop"
+_REPAIR = "Repair "
+
+
+def ask_if_wanted(error: FlowError, context: Mapping[str, Any]) -> None:
+    """The task then waits with no worker, and starts again with its method `answered`."""
+    changed = next((cause for cause in causes(error) if isinstance(cause, SchemaChanged)), None)
+    if changed is None or not (stopped := changed.stopped).asks or not stopped.repairs:
+        return
+    options = {f"{_REPAIR}{n}": repair for n, repair in enumerate(stopped.repairs, start=1)}
+    lines = [f"- {_text(f'{each.change}: {each.effect}')}" for each in stopped.findings]
+    lines += (f"\n**{option}**: {_text(str(repair))}" for option, repair in options.items())
+    lines.append(f"\n**{_STOP}**: fail the task. No output is touched.")
+    upsert_hitl_detail(context["ti"].id, [*options, _STOP], stopped.headline, "\n".join(lines))
+    raise TaskAwaitingInput(method_name="answered", kwargs={"change": stopped.id})
+
+
+def take_answer(change: str, event: Mapping[str, Any], context: Mapping[str, Any]) -> None:
+    log, host = context["task"].log, AirflowHost(context["dag"], context)
+    chosen = next(iter(event.get("chosen_options") or ()), _STOP)
+    by = (event.get("responded_by_user") or {}).get("name", "")
+    if chosen == _STOP:
+        raise AirflowFailException(f"No repair was accepted for the schema change {change}.")
+    try:
+        archive = Archive(Store(host.location(settings.store_url())))
+        _, repair = archive.accept(change, int(chosen.removeprefix(_REPAIR)), by)
+        log.info("%s accepted: %s", by or "Someone", repair)
+    except FlowError as error:  # It may have been settled meanwhile. If not, the task asks again.
+        log.info("The answer was not applied. %s", error)
+
+
+def _text(words: str) -> str:
+    """The page takes Markdown, and a source's names may hold anything."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(words.split()))

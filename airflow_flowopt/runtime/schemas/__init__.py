@@ -1,0 +1,1 @@
+"""Snapshots of sources' schemas: what has changed since, and how a flow may go on."""

@@ -1,0 +1,202 @@
+"""Snapshots, stopped changes, accepted repairs and rules in the store.
+
+<store>/schemas/flows/<flow>/<read>-<variant>.json   a source's snapshot
+<store>/schemas/flows/<flow>/next/...                one that counts once an output is written
+<store>/schemas/stopped/<id>.json                    a change that waits for a decision
+<store>/schemas/cases/<id>-<time>.json               an accepted repair
+<store>/schemas/rules/<id>.json                      an edit that is made unasked
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from airflow_flowopt.model.errors import Damaged, FlowError, suggest
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.schemas.changes import Change
+from airflow_flowopt.runtime.schemas.repairs import Edit, Edits, Repair
+from airflow_flowopt.runtime.schemas.snapshots import Snapshot
+from airflow_flowopt.runtime.store import Store, folder_name
+
+Record = TypeVar("Record")
+_TIMES_FOR_A_RULE = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    change: Change
+    effect: str
+    stops: bool
+
+
+@dataclass(frozen=True)
+class Stopped:
+    id: str
+    flow: str
+    step: str
+    source: str
+    key: str
+    place: str
+    terms: str
+    """Of the snapshot that its repairs were made for."""
+    findings: tuple[Finding, ...]
+    repairs: tuple[Repair, ...]
+    """The best first. The whole flow is valid with each."""
+    asks: bool = False
+    """Whether its policy is to prompt."""
+
+    @property
+    def headline(self) -> str:
+        return f"The schema of '{self.source}' has changed"
+
+    def __str__(self) -> str:
+        lines = [f"{self.headline}."]
+        lines += (f"  - {finding.change}: {finding.effect}" for finding in self.findings)
+        if not self.repairs:
+            lines.append("No repair makes the flow valid. Restore the source, or edit the flow.")
+        for number, repair in enumerate(self.repairs, start=1):
+            lines.append(f"{'Or' if number > 1 else 'Proposed repair'}: {repair}.")
+            lines.append(f"  flowopt accept {self.id}" + f" --repair {number}" * (number > 1))
+        return "\n".join(lines)
+
+
+class SchemaChanged(FlowError):
+    def __init__(self, stopped: Stopped, cause: str = "") -> None:
+        super().__init__(f"{cause}\n{stopped}".lstrip())
+        self.stopped = stopped
+
+
+@dataclass(frozen=True)
+class Case:
+    flow: str
+    source: str
+    changes: tuple[Change, ...]
+    edits: Edits
+    accepted: float
+    by: str = ""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A run that fails may have read a faulty file, which must not become the standard."""
+
+    run: str
+    terms: str
+    """Of the snapshot that it is to replace."""
+    snapshot: Snapshot
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self._folder = Store(store.root) / "schemas"
+
+    def snapshot(self, flow: str, key: str) -> Snapshot | None:
+        try:
+            return self._of(flow).read(f"{key}.json", Snapshot)
+        except Damaged:
+            raise FlowError(
+                "The snapshot of its schema is damaged. To take new ones: "
+                f"flowopt accept --forget {flow}"
+            ) from None
+
+    def latest(self, flow: str, read: str) -> Snapshot | None:
+        """Of a read, with whichever parameters."""
+        found = self._all(self._of(flow), Snapshot, f"{read}-")
+        return max(found, key=lambda snapshot: snapshot.taken, default=None)
+
+    def keep(self, flow: str, key: str, terms: str, snapshot: Snapshot) -> bool:
+        """Unless the snapshot with these terms has been replaced meanwhile."""
+        present = self.snapshot(flow, key)
+        if is_current := terms == (present.terms if present else ""):
+            _write(self._of(flow), key, snapshot)
+        return is_current
+
+    def propose(self, flow: str, key: str, candidate: Candidate) -> None:
+        _write(self._of(flow) / "next", key, candidate)
+
+    def take_candidate(self, flow: str, key: str, run: str) -> Candidate | None:
+        folder = self._of(flow) / "next"
+        candidate = folder.read_if_whole(f"{key}.json", Candidate)
+        if candidate is None or candidate.run != run:
+            return None
+        folder.remove(f"{key}.json")
+        return candidate
+
+    def forget(self, flow: str) -> int:
+        count = sum(name.endswith(".json") for name in self._of(flow).names())
+        self._of(flow).remove()
+        for stopped in self.stopped(flow):
+            self.dismiss(stopped.id)
+        return count
+
+    def stop(self, stopped: Stopped) -> None:
+        _write(self._folder / "stopped", stopped.id, stopped)
+
+    def stopped(self, flow: str | None = None) -> list[Stopped]:
+        found = self._all(self._folder / "stopped", Stopped)
+        return [each for each in found if flow in (None, each.flow)]
+
+    def dismiss(self, id: str) -> None:
+        (self._folder / "stopped").remove(f"{id}.json")
+
+    def accept(self, id: str, number: int = 1, by: str = "") -> tuple[Stopped, Repair]:
+        waiting = {each.id: each for each in self.stopped()}
+        if (stopped := waiting.get(id)) is None:
+            raise FlowError(f"No change '{id}' waits in this store.{suggest(id, waiting)}")
+        if not 1 <= number <= len(stopped.repairs):
+            raise FlowError(f"There is no repair {number}. {stopped}")
+        repair = stopped.repairs[number - 1]
+        is_kept = self.keep(stopped.flow, stopped.key, stopped.terms, repair.snapshot)
+        self.dismiss(id)
+        if not is_kept:
+            raise FlowError(f"The snapshot of '{stopped.source}' was replaced since. Run it again.")
+        changes = tuple(finding.change for finding in stopped.findings if finding.stops)
+        case = Case(stopped.flow, stopped.source, changes, repair.edits, time.time(), by)
+        _write(self._folder / "cases", f"{id}-{time.time_ns()}", case)
+        return stopped, repair
+
+    def cases(self) -> list[Case]:
+        return list(self._all(self._folder / "cases", Case))
+
+    def rules(self) -> list[Edit]:
+        return list(self._all(self._folder / "rules", Edit))
+
+    def offers(self) -> list[tuple[Edit, int]]:
+        """The edits that could become rules, and how often each was accepted."""
+        edits = [edit for case in self.cases() for edit in case.edits]
+        counts, adopted = Counter(edit.id for edit in edits), {rule.id for rule in self.rules()}
+        return [
+            (edit, counts[id])
+            for id, edit in {edit.id: edit for edit in edits}.items()
+            if counts[id] >= _TIMES_FOR_A_RULE and id not in adopted
+        ]
+
+    def adopt(self, id: str) -> Edit:
+        offered = {edit.id: edit for edit, _ in self.offers()}
+        if id not in offered:
+            raise FlowError(f"No rule '{id}' is on offer.{suggest(id, offered)}")
+        _write(self._folder / "rules", id, offered[id])
+        return offered[id]
+
+    def revoke(self, id: str) -> Edit:
+        rules = {rule.id: rule for rule in self.rules()}
+        if id not in rules:
+            raise FlowError(f"There is no rule '{id}'.{suggest(id, rules)}")
+        (self._folder / "rules").remove(f"{id}.json")
+        return rules[id]
+
+    def _of(self, flow: str) -> Store:
+        return self._folder / "flows" / folder_name(flow)
+
+    def _all(self, folder: Store, kind: type[Record], prefix: str = "") -> Iterator[Record]:
+        for name in folder.names():
+            is_wanted = name.startswith(prefix) and name.endswith(".json") and name[0] != "."
+            if is_wanted and (record := folder.read_if_whole(name, kind)):
+                yield record
+
+
+def _write(folder: Store, name: str, record: object) -> None:
+    with scratch_folder() as scratch:
+        folder.write(f"{name}.json", record, scratch)

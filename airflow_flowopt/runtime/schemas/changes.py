@@ -1,0 +1,168 @@
+"""How a source differs from its snapshot."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Literal
+
+from airflow_flowopt.runtime.schemas.snapshots import (
+    Field,
+    Found,
+    Parts,
+    Snapshot,
+    keeps_type,
+    matched,
+    unmatched,
+)
+
+Kind = Literal["added", "dropped", "renamed", "retyped", "resized", "split", "merged"]
+Precedent = Callable[[str, str], float]
+"""From 0 to 1: how like an accepted rename it is that one name gives way to another."""
+
+_LIKELY = 0.5
+_FAMILIES = (
+    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|smallint|integer|bigint",
+    r"FLOAT|DOUBLE|real|double precision",
+    r"text|character varying",
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    column: str = ""
+    """Empty for a change to the table or file as a whole."""
+    to: str = ""
+    """The new name."""
+    before: str = ""
+    after: str = ""
+    """Its types."""
+    is_certain: bool = True
+    """False for what is only concluded from a likeness."""
+
+    def __str__(self) -> str:
+        what = f"column '{self.column}'" if self.column else "the source"
+        was = "was" if self.is_certain else "seems to have been"
+        match self.kind:
+            case "added":
+                return f"{what} was added, as {self.after}"
+            case "renamed":
+                return f"{what} {was} renamed to '{self.to}'"
+            case "retyped" | "resized":
+                return f"{what} was {self.kind} from {self.before} to {self.after}"
+            case "split" | "merged":
+                return f"{what} {was} {self.kind} into {self.to}"
+        return f"{what} was dropped" if self.column else "the source was dropped, or is not there"
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    """Another table of the database, or file of the folder."""
+
+    name: str
+    columns: tuple[str, ...]
+    is_new: bool
+    is_same: bool = False
+    """Its database says that it is the source under another name."""
+
+
+def column_changes(snapshot: Snapshot, found: Found, precedent: Precedent) -> list[Change]:
+    pairs, added = matched(snapshot, found), unmatched(snapshot, found)
+    gone = [known for known, there in pairs if there is None and not known.is_optional]
+    likely = sorted(
+        (
+            (likeness(old, new, snapshot, found, precedent), old, new)
+            for old in gone
+            for new in added
+        ),
+        key=lambda each: -each[0],
+    )
+    changes = []
+    for score, old, new in likely:
+        if score >= _LIKELY and old in gone and new in added:
+            types = old.shown_type, new.shown_type
+            is_certain = _is_same_column(old, new, snapshot, found) is True
+            changes.append(Change("renamed", old.name, new.name, *types, is_certain))
+            gone.remove(old)
+            added.remove(new)
+    changes += (Change("dropped", old.name, before=old.shown_type) for old in gone)
+    changes += (Change("added", new.name, after=new.shown_type) for new in added)
+    for known, there in pairs:
+        if there and known.is_settled and not keeps_type(known, there, found):
+            changes.append(type_change(known.name, known.shown_type, there.shown_type))
+    return changes
+
+
+def type_change(column: str, before: str, after: str) -> Change:
+    kind: Kind = "resized" if _family(before) == _family(after) else "retyped"
+    return Change(kind, column, before=before, after=after)
+
+
+def keeps_reading(change: Change) -> bool:
+    """A limit on the length of text shows in neither the values nor the type that are read."""
+    return change.kind == "resized" and _family(change.before) == _family("text")
+
+
+def likeness(
+    old: Field, new: Field, snapshot: Snapshot, found: Found, precedent: Precedent
+) -> float:
+    """How likely it is that one column became the other."""
+    if (is_same := _is_same_column(old, new, snapshot, found)) is not None:
+        return 10.0 if is_same else precedent(old.name, new.name)
+    in_place = snapshot.columns.index(old) == found.columns.index(new)
+    has_type = not old.is_settled or keeps_type(old, new, found)
+    looks = 0.45 * similarity(old.name, new.name) + 0.3 * in_place + 0.25 * has_type
+    return looks + precedent(old.name, new.name)
+
+
+def similarity(one: str, other: str) -> float:
+    first, second = (re.sub(r"[\W_]+", "", name.lower()) for name in (one, other))
+    return SequenceMatcher(None, first, second).ratio()
+
+
+def moves(
+    snapshot: Snapshot, neighbours: Sequence[Neighbour], remnant: Neighbour | None
+) -> Iterator[tuple[Change, Parts]]:
+    """Where the source's columns may have gone, likeliest first. `remnant` is what is left."""
+    wanted = [{name.lower() for name in (c.name, *c.aliases)} for c in snapshot.columns]
+
+    def covers(*parts: Neighbour) -> bool:
+        names = {name.lower() for part in parts for name in part.columns}
+        return all(names & choices for choices in wanted)
+
+    def change(kind: Kind, *parts: Neighbour) -> Change:
+        quoted = " and ".join(f"'{part.name}'" for part in parts)
+        name = parts[0].name if kind == "renamed" else quoted
+        return Change(kind, to=name, is_certain=kind == "renamed" and parts[0].is_same)
+
+    if remnant is None:
+        whole = [each for each in neighbours if covers(each) and not each.is_same]
+        alike = [each for each in whole if len(each.columns) == len(wanted) and each.is_new]
+        for each in (each for each in neighbours if each.is_same):
+            yield change("renamed", each), Parts((each.name,))
+        if len(alike) > 1:
+            yield change("split", *alike), Parts(tuple(each.name for each in alike))
+        yield from ((change("renamed", each), Parts((each.name,))) for each in alike)
+        for each in (each for each in whole if len(each.columns) > len(wanted)):
+            yield change("merged", each), Parts((each.name,))
+    pieces = [each for each in neighbours if each.is_new and not covers(each)]
+    pieces.sort(key=lambda each: -len(each.columns))
+    for first in [remnant] if remnant else pieces:
+        for second in (each for each in pieces if each is not first and covers(first, each)):
+            shared = {name.lower() for name in second.columns}
+            if keys := tuple(name for name in first.columns if name.lower() in shared):
+                yield change("split", first, second), Parts((first.name, second.name), keys)
+
+
+def _is_same_column(old: Field, new: Field, snapshot: Snapshot, found: Found) -> bool | None:
+    """A database numbers its columns, though a table that is made anew starts again."""
+    is_known = old.number and new.number and snapshot.oid and snapshot.oid == found.oid
+    return old.number == new.number if is_known else None
+
+
+def _family(type_: str) -> str:
+    if type_.startswith(("STRUCT", "MAP", "UNION", "ENUM")):
+        return type_
+    bare = re.sub(r"\([\d, -]*\)", "", type_)
+    return next((family for family in _FAMILIES if re.fullmatch(family, bare)), bare)

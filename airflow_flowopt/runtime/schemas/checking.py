@@ -1,0 +1,98 @@
+"""Type-checks a whole flow on schemas that its sources have, had or might have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.optimizer.column_lineage import Lineage, Use
+from airflow_flowopt.optimizer.lowering import Catalog, Table
+
+if TYPE_CHECKING:
+    from airflow_flowopt.engines.duckdb.session import Session
+
+Fill = Callable[[str], str]
+
+
+class Supposed(Catalog):
+    """It reads no data. With no session, it checks the names of columns but not their types."""
+
+    def __init__(
+        self, schemas: Mapping[str, Schema], session: Session | None = None, fill: Fill = str
+    ) -> None:
+        self._schemas, self._session, self._fill = schemas, session, fill
+        if session:
+            from airflow_flowopt.engines.duckdb.parsing import DuckDbParser
+
+            self.parser = DuckDbParser(session)
+
+    def source(self, step: Step) -> Table | None:
+        schema = self._schemas.get(step.name)
+        return None if schema is None else Table(schema, None)
+
+    def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
+        if self._session is None or op.reads_files_by_sql(node.operation):
+            return None
+        from airflow_flowopt.engines.duckdb.binding import bind
+
+        try:
+            for sql in op.sql_in(node.operation):
+                self._fill(sql)
+        except FlowError:  # As with an XCom that is yet to come.
+            return None
+        return bind(self._session, node, types, self._fill)
+
+
+class Checker:
+    """For one source, which several steps may read. The others are as their snapshots say."""
+
+    def __init__(
+        self,
+        flow: FlowSpec,
+        reads: Sequence[str],
+        others: Mapping[str, Schema],
+        session: Session | None,
+        fill: Fill = str,
+    ) -> None:
+        self._flow, self._reads, self._others = flow, reads, others
+        self._session, self._fill = session, fill
+        self._checked: dict[Schema, Lineage | FlowError] = {}
+        # The flow may have been edited for a change in another source, which is yet to be seen.
+        if isinstance(self._lineage(others), FlowError):
+            self._others = {}
+
+    def fault(self, schema: Schema) -> str:
+        """Why the flow cannot run on it, if it cannot."""
+        found = self._with(schema)
+        return str(found).splitlines()[0] if isinstance(found, FlowError) else ""
+
+    def use_of(self, column: str, *schemas: Schema) -> Use | None:
+        """By the first of these on which the flow is valid, or at least its names are."""
+        for schema in schemas:
+            if isinstance(found := self._with(schema), Lineage):
+                return found.use_of(self._reads, column)
+        for schema in schemas:
+            with suppress(FlowError):
+                lineage = Lineage(self._flow, Supposed(self._schemas(schema)))
+                return lineage.use_of(self._reads, column)
+        return None
+
+    def _with(self, schema: Schema) -> Lineage | FlowError:
+        if schema not in self._checked:
+            self._checked[schema] = self._lineage(self._schemas(schema))
+        return self._checked[schema]
+
+    def _schemas(self, schema: Schema) -> Mapping[str, Schema]:
+        return {**self._others, **dict.fromkeys(self._reads, schema)}
+
+    def _lineage(self, schemas: Mapping[str, Schema]) -> Lineage | FlowError:
+        try:
+            return Lineage(self._flow, Supposed(schemas, self._session, self._fill))
+        except FlowError as error:
+            return error

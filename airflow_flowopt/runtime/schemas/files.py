@@ -1,0 +1,197 @@
+"""Files as their snapshot has them: by its names and types, where their values allow."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from airflow_flowopt.engines.duckdb.quoting import identifier
+from airflow_flowopt.engines.duckdb.reading import Scan, scan
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import ReadOptions, format_of, is_hidden
+from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.schemas.changes import Neighbour, similarity
+from airflow_flowopt.runtime.schemas.snapshots import (
+    NO_VALUES,
+    Field,
+    Found,
+    Parts,
+    Snapshot,
+    matched,
+    schema_of,
+)
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+Scanner = Callable[[ReadOptions], Scan]
+_TEXT = "VARCHAR"
+_MOST_NEIGHBOURS, _LARGEST_OLD_NEIGHBOUR = 12, 64 << 20
+_CLOCK_SLACK = 0.02
+"""A file's times come from a coarser clock than `time.time()`."""
+# Within one of these, text that reads as one type may be a value of another.
+_KINDS = (
+    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*",
+    r"DATE|TIMESTAMP(_\w+)?",
+    r"STRUCT\(.*|MAP\(.*|.*\]",
+)
+
+
+class Files:
+    """One scan of a source's files."""
+
+    def __init__(
+        self, session: Session, scanner: Scanner, options: ReadOptions, snapshot: Snapshot | None
+    ) -> None:
+        self._session, self.is_pinned = session, False
+        self.scan = self._scanned(scanner, options, snapshot)
+        self.found = self._found(self.scan)
+        self._plain = partial(scanner, options)
+
+    def unpinned(self) -> Found:
+        """As it would be with no snapshot."""
+        return self._found(self._plain()) if self.is_pinned else self.found
+
+    def as_seen(self, columns: Sequence[tuple[Field, Field | None]]) -> Scan:
+        values = ", ".join(
+            f"{_cast(there, seen.type) if there else f'NULL::{seen.type}'} AS {identifier(seen.name)}"
+            for seen, there in columns
+        )
+        sql = f"SELECT {values} FROM ({self.scan.sql})"
+        return replace(self.scan, sql=sql, schema=schema_of(tuple(seen for seen, _ in columns)))
+
+    def _scanned(self, scanner: Scanner, options: ReadOptions, snapshot: Snapshot | None) -> Scan:
+        """Text is read again if it looked like something else, since a cast would not restore it."""
+        declared = {name.lower() for name, _ in options.types}
+
+        def with_texts(names: Sequence[str]) -> Scan:
+            self.is_pinned = True
+            pins = ((name, _TEXT) for name in names if name.lower() not in declared)
+            return scanner(replace(options, types=(*options.types, *pins)))
+
+        try:
+            found = scanner(options)
+        except FlowError:  # Text may happen to look like dates or numbers of doubtful meaning.
+            texts = [c for c in snapshot.columns if c.type == _TEXT] if snapshot else []
+            with suppress(FlowError):
+                if texts and (found := with_texts([(c.name, *c.aliases)[-1] for c in texts])).rows:
+                    return found
+            raise
+        pairs = matched(snapshot, self._found(found)) if snapshot and not found.cheap else ()
+        mistaken = [
+            there.name
+            for known, there in pairs
+            if there and known.type == _TEXT and there.type not in (_TEXT, NO_VALUES)
+            if not re.fullmatch(_KINDS[-1], there.type)
+        ]
+        return with_texts(mistaken) if mistaken else found
+
+    def _found(self, scanned: Scan) -> Found:
+        columns = tuple(Field(column.name, column.type) for column in scanned.schema)
+        return Found(
+            columns, is_text=not scanned.cheap, misfit=cache(partial(self._misfit, scanned))
+        )
+
+    def _misfit(self, scanned: Scan, column: Field, type_: str) -> str | None:
+        if column.type in (type_, NO_VALUES) or not scanned.rows:
+            return None
+        value = identifier(column.name)
+        there_and_back = f"TRY_CAST(TRY({_cast(column, type_)}) AS {column.type})"
+        select = f"SELECT CAST({value} AS VARCHAR) FROM ({scanned.sql}) WHERE"
+        conditions = [f"{there_and_back} IS DISTINCT FROM {value}"]
+        # A value of text that has read as another kind of thing was not written as this type.
+        if not scanned.cheap and _kind(column.type) != _kind(type_):
+            conditions.append(f"{value} IS NOT NULL")
+        try:
+            for condition in conditions:
+                if rows := self._session.connection.execute(
+                    f"{select} {condition} LIMIT 1"
+                ).fetchall():
+                    return str(rows[0][0])
+        except duckdb.Error:  # There is no such cast.
+            return ""
+        return None
+
+
+def scanner_of(session: Session, local: Sequence[str], parts: Parts) -> Scanner:
+    def scanned(files: Sequence[str], options: ReadOptions) -> Scan:
+        return scan(session.connection, files, options, session.scratch)
+
+    def part(file: str, options: ReadOptions) -> Scan:
+        plain = scanned([file], replace(options, types=()))
+        names = {column.name.lower() for column in plain.schema}
+        types = tuple(pair for pair in options.types if pair[0].lower() in names)
+        return scanned([file], replace(options, types=types)) if types else plain
+
+    def joined(options: ReadOptions) -> Scan:
+        first, second = (part(file, options) for file in local)
+        keys = ", ".join(map(identifier, parts.keys))
+        own = {column.name.lower() for column in first.schema}
+        more = tuple(column for column in second.schema if column.name.lower() not in own)
+        values = [f"a.{identifier(column.name)}" for column in first.schema]
+        values += (f"b.{identifier(column.name)}" for column in more)
+        sql = (
+            f'SELECT {", ".join(values)} FROM (SELECT *, row_number() OVER () AS "#" FROM '
+            f'({first.sql})) AS a LEFT JOIN ({second.sql}) AS b USING ({keys}) ORDER BY "#"'
+        )
+        try:
+            count = session.connection.execute(f"SELECT count(*) FROM ({sql})").fetchall()[0][0]
+        except duckdb.Error:
+            count = None
+        if count != first.rows:
+            raise repeats_rows(parts)
+        return replace(first, sql=sql, schema=first.schema + more)
+
+    return joined if parts.keys and len(local) == 2 else partial(scanned, local)
+
+
+def repeats_rows(parts: Parts) -> FlowError:
+    return FlowError(
+        f"Since it was split, it is read by a join, but ({', '.join(parts.keys)}) is no key of "
+        f"'{parts.names[1]}'. Write the join into the flow."
+    )
+
+
+def neighbours(
+    session: Session, location: UPath, options: ReadOptions, since: float, taken: set[str]
+) -> list[Neighbour]:
+    """The local files beside one, but for those that are `taken` by the flow's outputs."""
+    if not is_local(location) or not location.parent.is_dir():
+        return []
+    paths = {
+        path: path.stat()
+        for path in location.parent.iterdir()
+        if path.is_file() and path != location and path.path not in taken
+        if not is_hidden(path.name) and format_of(path.name) == format_of(location.name)
+    }
+    # A file's change time also moves when it is renamed.
+    is_new = {path: os.stat(path.path).st_ctime >= since - _CLOCK_SLACK for path in paths}
+    small = [path for path in paths if is_new[path] or paths[path].st_size < _LARGEST_OLD_NEIGHBOUR]
+    small.sort(
+        key=lambda path: (not is_new[path], -similarity(path.name, location.name), path.name)
+    )
+    found = []
+    for path in sorted(small[:_MOST_NEIGHBOURS]):
+        with suppress(FlowError):
+            schema = scanner_of(session, [path.path], Parts())(replace(options, types=())).schema
+            found.append(Neighbour(path.name, tuple(c.name for c in schema), is_new[path]))
+    return found
+
+
+def _cast(column: Field, type_: str) -> str:
+    value = identifier(column.name)
+    if column.type == "DOUBLE" and type_.startswith("DECIMAL"):  # By its digits, not its bits.
+        value = f"CAST({value} AS VARCHAR)"
+    return value if column.type == type_ else f"CAST({value} AS {type_})"
+
+
+def _kind(type_: str) -> str:
+    return next((kind for kind in reversed(_KINDS) if re.fullmatch(kind, type_)), type_)

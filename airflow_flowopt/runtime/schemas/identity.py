@@ -1,0 +1,71 @@
+"""Which reads are one source, from run to run."""
+
+import re
+from collections.abc import Callable
+
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.paths import may_overlap
+from airflow_flowopt.model.serialization import plain
+from airflow_flowopt.model.tables import may_be_one_table
+from airflow_flowopt.model.templates import JINJA
+
+Read = op.Read | op.ReadTable
+
+_CHOSEN = re.compile(r"\b(params|conf|var)\b")
+_DATE = re.compile(
+    r"(?<!\d)(?:19|20)\d\d[-_/]?[01]\d(?:[-_/]?[0-3]\d(?:[T_ ]?\d\d[\d:.+]*(?<=\d))?)?(?!\d)"
+)
+# Each version of a bundle is checked out into a folder of its own.
+_BUNDLE_VERSION = re.compile(r"/versions/[^/]+|\b[0-9a-f]{40}\b")
+
+
+def read_key(read: Read) -> str:
+    """Of the step as it is written. An edited read is a new source."""
+    return digest(plain(read))[:12]
+
+
+def source_key(read: Read, base: str, text: Callable[[str], str]) -> str:
+    """Parameters tell sources apart. Dates, in parameters or not, and other templates do not."""
+    chosen = []
+    for written in (base, place_of(read), read.conn_id or ""):
+        templates = [written] if "{%" in written else JINJA.findall(written)
+        chosen += [_DATE.sub("", shown(text(each))) for each in templates if _CHOSEN.search(each)]
+    return f"{read_key(read)}-{digest(_BUNDLE_VERSION.sub('', base), chosen)[:12]}"
+
+
+def place_of(operation: Read | op.Write | op.WriteTable) -> str:
+    """Its path or table as written. A query has none."""
+    return operation.path if isinstance(operation, op.Read | op.Write) else operation.name
+
+
+def label_of(step: Step) -> str:
+    """No template is rendered, so it holds no secret."""
+    has_place = isinstance(step.operation, Read | op.Write | op.WriteTable)
+    return (has_place and shown(place_of(step.operation))) or step.name  # type: ignore[arg-type]
+
+
+def feeds(write: op.Operation, read: op.Operation, base: str) -> bool:
+    if isinstance(write, op.Write) and isinstance(read, op.Read):
+        return may_overlap(write.path, read.path, base)
+    if isinstance(write, op.WriteTable) and isinstance(read, op.ReadTable):
+        if write.conn_id != read.conn_id:
+            return False
+        if read.query:
+            table = write.name.rpartition(".")[2].strip('"')
+            return re.search(rf"(?i)\b{re.escape(table)}\b", read.query) is not None
+        return may_be_one_table(write.name, read.name)
+    return False
+
+
+def outside_reads(flow: FlowSpec, base: str) -> dict[str, Read]:
+    """What a run has just written itself changes only when the flow does."""
+    found = {}
+    for step in flow.steps:
+        if isinstance(read := step.operation, Read):
+            earlier = (flow.by_name[name].operation for name in flow.upstream([step.name]))
+            if not step.predecessors or not any(feeds(each, read, base) for each in earlier):
+                found[step.name] = read
+    return found

@@ -1,0 +1,211 @@
+"""Compares each source that a task opens with its snapshot, and has it read to match."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from airflow_flowopt.engines.duckdb.reading import Scan
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model import operations as op
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.tables import MissingTable
+from airflow_flowopt.runtime.files import MissingInput, find
+from airflow_flowopt.runtime.interceptor import Interceptor
+from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.schemas import files as of_files
+from airflow_flowopt.runtime.schemas.archive import Archive, Candidate
+from airflow_flowopt.runtime.schemas.changes import Neighbour
+from airflow_flowopt.runtime.schemas.files import Files, Scanner, scanner_of
+from airflow_flowopt.runtime.schemas.identity import Read, outside_reads, place_of
+from airflow_flowopt.runtime.schemas.snapshots import Found, Parts, is_plain
+from airflow_flowopt.runtime.schemas.watched import Context, Surroundings, Watched
+from airflow_flowopt.runtime.store import Store
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from airflow_flowopt.engines.postgres.catalog import Source
+    from airflow_flowopt.engines.postgres.server import Server
+    from airflow_flowopt.runtime.catalog import DataCatalog
+    from airflow_flowopt.runtime.host import Host
+    from airflow_flowopt.runtime.program import Program
+
+Output = TypeVar("Output")
+
+
+class Watch:
+    """This one watches nothing, as for a test or an operator that stands alone."""
+
+    sources: Mapping[str, Watched] = {}
+    """By the steps that read them."""
+    is_enforcing = False
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def files(self, step: Step, location: UPath) -> list[UPath]:
+        return find(location)
+
+    def scan(self, read: op.Read, local: list[str], version: str) -> Scan:
+        return self.scan_by(read, scanner_of(self._session, local, Parts()), version)
+
+    def scan_by(self, read: op.Read, scanner: Scanner, version: str) -> Scan:
+        return scanner(read.options)
+
+    def table(self, step: Step, server: Server, describe: Callable[[], Source]) -> Source:
+        return describe()
+
+    def mark(self, step: Step) -> str:
+        """What else than its files decides the rows that a read gives, if anything does."""
+        return ""
+
+    def finish(self, steps: Collection[str], run: Store) -> None:
+        """A task has done these steps."""
+
+
+class _Watching(Watch):
+    def __init__(self, catalog: DataCatalog, now: FlowSpec, context: Context) -> None:
+        """In `now`, a replica may have taken a source's place."""
+        super().__init__(context.session)
+        self._catalog, self._context = catalog, context
+        self.is_enforcing = context.is_enforcing
+        by_read: dict[Read, Watched] = {}
+        for name, read in outside_reads(context.flow, context.base).items():
+            if context.policies.watches(read):
+                source = by_read.setdefault(read, Watched(read, context))
+                source.steps.append(name)
+                context.sources[name] = source
+        self.sources = context.sources
+        self._by_read = {now.by_name[name].operation: each for name, each in self.sources.items()}
+
+    def files(self, step: Step, location: UPath) -> list[UPath]:
+        if (source := self.sources.get(step.name)) is None:
+            return find(location)
+
+        def located(parts: Parts) -> list[UPath]:
+            return [f for name in parts.names for f in find(location.parent / name)] or find(
+                location
+            )
+
+        around = self._around_file(source, location)
+        return source.located(located, MissingInput, around)
+
+    def scan(self, read: op.Read, local: list[str], version: str) -> Scan:
+        source = self._by_read.get(read)
+        parts = source.parts if source else Parts()
+        return self.scan_by(read, scanner_of(self._session, local, parts), version)
+
+    def scan_by(self, read: op.Read, scanner: Scanner, version: str) -> Scan:
+        if (source := self._by_read.get(read)) is None:
+            return scanner(read.options)
+        around = self._around_file(source, self._catalog.location(read))
+        files = Files(self._session, scanner, read.options, source.snapshot)
+        if source.starts_anew(files.found, files.unpinned):
+            files = Files(self._session, scanner, read.options, None)
+        columns = source.compared(files.found, around, version, files.is_pinned)
+        return files.scan if is_plain(columns, files.found) else files.as_seen(columns)
+
+    def table(self, step: Step, server: Server, describe: Callable[[], Source]) -> Source:
+        if (source := self.sources.get(step.name)) is None:
+            return describe()
+        from airflow_flowopt.runtime.schemas import tables
+
+        def described(parts: Parts) -> Source:
+            return tables.from_parts(server, parts) if parts.names else describe()
+
+        def neighbours(is_there: bool) -> list[Neighbour]:
+            assert source.snapshot
+            outputs = self._outputs(op.WriteTable, lambda write: self._catalog.text(write.name))
+            return tables.neighbours(server, source.snapshot, is_there, outputs)
+
+        around = None
+        if name := self._catalog.text(place_of(source.read)):
+            around = Surroundings(name, neighbours, lambda p: tables.found_in(server, described(p)))
+        table = source.located(described, MissingTable, around)
+        found = tables.found_in(server, table)
+        source.starts_anew(found, lambda: found)
+        columns = source.compared(found, around)
+        return table if is_plain(columns, found) else tables.as_seen(server, table, columns)
+
+    def mark(self, step: Step) -> str:
+        source = self.sources.get(step.name)
+        latest = source and (source.onward or source.snapshot)
+        return digest(latest.terms, latest.version) if latest and latest.was_adapted else ""
+
+    def finish(self, steps: Collection[str], run: Store) -> None:
+        flow, archive = self._context.flow, self._context.archive
+        outputs = op.Write | op.WriteTable | op.Sink
+        proven = flow.upstream(n for n in steps if isinstance(flow.by_name[n].operation, outputs))
+        for source in dict.fromkeys(self.sources.values()) if self.is_enforcing else ():
+            try:
+                is_own = source.onward and any(name in steps for name in source.steps)
+                candidate = source.candidate(digest(run.path)) if is_own else None
+                if not proven.isdisjoint(source.steps):
+                    if not is_own:
+                        candidate = archive.take_candidate(flow.id, source.key, digest(run.path))
+                    if candidate:
+                        self._keep(source, candidate)
+                elif candidate:
+                    archive.propose(flow.id, source.key, candidate)
+            except FlowError as error:  # The outputs are written, and the next run will try again.
+                self._context.log(f"{source.steps[0]}: its schema was not recorded. {error}")
+
+    def _keep(self, source: Watched, candidate: Candidate) -> None:
+        flow, archive = self._context.flow.id, self._context.archive
+        if archive.keep(flow, source.key, candidate.terms, candidate.snapshot) and candidate.terms:
+            for stopped in archive.stopped(flow):
+                if (stopped.key, stopped.place) == (source.key, candidate.snapshot.place):
+                    archive.dismiss(stopped.id)
+
+    def _around_file(self, source: Watched, location: UPath) -> Surroundings | None:
+        """Only a local folder that this worker sees is searched."""
+        read = source.read
+        assert isinstance(read, op.Read)
+        if not is_local(location) or not location.parent.is_dir():
+            return None
+
+        def neighbours(is_there: bool) -> list[Neighbour]:
+            assert source.snapshot
+            taken = self._outputs(op.Write, lambda write: self._catalog.location(write).path)
+            since = source.snapshot.taken
+            return of_files.neighbours(self._session, location, read.options, since, set(taken))
+
+        def opened(parts: Parts) -> Found:
+            local = [(location.parent / name).path for name in parts.names]
+            scanner = scanner_of(self._session, local, parts)
+            return Files(self._session, scanner, read.options, source.snapshot).found
+
+        return Surroundings(location.name, neighbours, opened)
+
+    def _outputs(self, kind: type[Output], name: Callable[[Output], str]) -> list[str]:
+        names = []
+        for step in self._context.flow.steps:
+            with suppress(FlowError):
+                names += [name(step.operation)] if isinstance(step.operation, kind) else []
+        return names
+
+
+def watch_over(
+    catalog: DataCatalog,
+    program: Program,
+    session: Session,
+    host: Host,
+    store: Store | None,
+    written: FlowSpec | None = None,
+) -> Watch:
+    """With no store, it only looks at the real runs' snapshots, and stops nothing."""
+    policies, flow = program.schemas, program.shape.flow
+    if policies is None or not program.interceptor.follows_snapshots:
+        return Watch(session)
+    if store is None or type(program.interceptor) is not Interceptor:
+        archive, is_enforcing = Archive(Store(host.location(policies.store()))), False
+    else:
+        archive, is_enforcing = Archive(store), True
+    context = partial(Context, written or flow, program.base, policies, archive, session)
+    return _Watching(catalog, flow, context(catalog.text, catalog.fill, host.log, is_enforcing))

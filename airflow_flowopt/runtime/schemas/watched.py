@@ -1,0 +1,275 @@
+"""One source of a run, from its snapshot to the decision on it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import TypeVar
+
+from airflow_flowopt.engines.duckdb.session import Session
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.schema import Schema
+from airflow_flowopt.model.schema_policy import Response, SchemaPolicies
+from airflow_flowopt.runtime.schemas.archive import (
+    Archive,
+    Candidate,
+    Finding,
+    SchemaChanged,
+    Stopped,
+)
+from airflow_flowopt.runtime.schemas.changes import Change, Neighbour, moves
+from airflow_flowopt.runtime.schemas.checking import Checker
+from airflow_flowopt.runtime.schemas.identity import Read, label_of, place_of, source_key
+from airflow_flowopt.runtime.schemas.judging import MOST_PROPOSED, Judge
+from airflow_flowopt.runtime.schemas.precedents import Precedents
+from airflow_flowopt.runtime.schemas.repairs import Edit, Repair, repaired
+from airflow_flowopt.runtime.schemas.snapshots import (
+    Field,
+    Found,
+    Parts,
+    Snapshot,
+    is_plain,
+    matched,
+    presented,
+    schema_of,
+    unmatched,
+)
+
+Opened = TypeVar("Opened")
+_MOVES_TRIED, _SHOWN_CHARACTERS = 12, 60
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the sources of a task share."""
+
+    flow: FlowSpec
+    base: str
+    policies: SchemaPolicies
+    archive: Archive
+    session: Session
+    text: Callable[[str], str]
+    fill: Callable[[str], str]
+    log: Callable[[str], None]
+    is_enforcing: bool
+    sources: dict[str, Watched] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Where a source may have moved to. Nothing is asked of it until something is missing."""
+
+    name: str
+    neighbours: Callable[[bool], Sequence[Neighbour]]
+    """Takes whether the source itself is still there."""
+    opened: Callable[[Parts], Found]
+
+
+class Watched:
+    def __init__(self, read: Read, context: Context) -> None:
+        self.read, self._context, self.steps = read, context, list[str]()
+        self.parts = Parts()
+        """Those that it is being read from, if it has moved."""
+        self.onward: Snapshot | None = None
+        """As this task has seen it."""
+        self.findings: tuple[Finding, ...] = ()
+        self.repairs: tuple[Repair, ...] = ()
+        self._precedents = Precedents(context.archive)
+        self._policy = partial(context.policies.of, read)
+        self._last: tuple[object, list[tuple[Field, Field | None]]] | None = None
+
+    @cached_property
+    def key(self) -> str:
+        return source_key(self.read, self._context.base, self._context.text)
+
+    @cached_property
+    def stored(self) -> Snapshot | None:
+        return self._context.archive.snapshot(self._context.flow.id, self.key)
+
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        """The one to compare with."""
+        return self.stored
+
+    @property
+    def label(self) -> str:
+        return label_of(self._context.flow.by_name[self.steps[0]])
+
+    def located(
+        self,
+        open_: Callable[[Parts], Opened],
+        missing: type[FlowError],
+        around: Surroundings | None,
+    ) -> Opened:
+        """Opens it where it is written to be, or else where it was accepted to have gone."""
+        known = self.snapshot
+        if known is None or around is None or known.place != self._place:
+            return open_(Parts())
+        moved, gone = known.parts, None
+        order = (moved, Parts()) if around.name in moved.names else (Parts(), moved)
+        for parts in dict.fromkeys(order):
+            try:
+                self.parts = parts
+                return open_(parts)
+            except missing as error:
+                gone = gone if parts.names else error
+        assert gone
+        options = self._moves(known, around, None)
+        policy = self._policy()
+        for change, repair in options if policy != "block" else ():
+            is_followed = policy == "propagate" and change.is_certain
+            if is_followed or self._precedents.are_rules(repair.edits):
+                self._passed([Finding(change, f"followed: {repair.edits[0]}", False)])
+                self.snapshot, self.parts = repair.snapshot, repair.snapshot.parts
+                return open_(self.parts)
+        change = options[0][0] if options else Change("dropped")
+        finding = Finding(change, "no step that needs it can run", True)
+        self._stop((finding,), tuple(repair for _, repair in options), policy, gone)
+        raise gone
+
+    def starts_anew(self, found: Found, plain: Callable[[], Found]) -> bool:
+        """Repairs give way once the flow has been edited to take the source as it is."""
+        known = self.snapshot
+        if known is None or known.flow == self._definition:
+            return False
+        seen = schema_of(tuple(seen for seen, _ in presented(known, found)))
+        actual = schema_of(plain().columns)
+        if seen == actual or not self._checker.fault(seen) or self._checker.fault(actual):
+            return False
+        self._context.log(f"{self.steps[0]}: the flow now takes it as it is, with no repair")
+        self.snapshot = None
+        return True
+
+    def compared(
+        self, found: Found, around: Surroundings | None, version: str = "", is_pinned: bool = False
+    ) -> list[tuple[Field, Field | None]]:
+        """The columns that the flow is to see, with where each comes from."""
+        if self._last and self._last[0] == (found.columns, version):
+            return self._last[1]
+        onward = Snapshot(found.columns, oid=found.oid)
+        if known := self.snapshot:
+            verdict = Judge(known, found, lambda: self._checker, self._precedents, self._policy)
+            onward = self._decided(known, found, verdict, around)
+        columns = presented(onward, found)
+        is_adapted = is_pinned or bool(self.parts.names) or not is_plain(columns, found)
+        self.onward = replace(
+            onward,
+            parts=self.parts,
+            place=self._place,
+            version=version,
+            was_adapted=is_adapted,
+            flow=self._definition,
+            taken=time.time(),
+        )
+        self._last = (found.columns, version), columns
+        return columns
+
+    def candidate(self, run: str) -> Candidate | None:
+        if self.onward is None or self.onward == self.stored:
+            return None
+        return Candidate(run, self.stored.terms if self.stored else "", self.onward)
+
+    def _decided(
+        self, known: Snapshot, found: Found, judge: Judge, around: Surroundings | None
+    ) -> Snapshot:
+        verdict = judge.verdict()
+        if verdict.snapshot:
+            self._passed(verdict.findings)
+            return verdict.snapshot
+        findings, repairs = verdict.findings, verdict.repairs
+        if around and not self.parts.names and any(f.change.kind == "dropped" for f in findings):
+            remnant = Neighbour(around.name, tuple(c.name for c in found.columns), False)
+            if options := self._moves(known, around, remnant):
+                findings = (Finding(options[0][0], "it has lost columns to it", True), *findings)
+                repairs = (*(repair for _, repair in options), *repairs)[:MOST_PROPOSED]
+        self._show_misfits(known, found, findings)
+        self._stop(findings, repairs, verdict.response)
+        return repaired(known, found, ())
+
+    def _moves(
+        self, known: Snapshot, around: Surroundings, remnant: Neighbour | None
+    ) -> list[tuple[Change, Repair]]:
+        def repairs() -> Iterator[tuple[Change, Repair]]:
+            ways = moves(known, around.neighbours(remnant is not None), remnant)
+            for change, parts in islice(ways, _MOVES_TRIED):
+                with suppress(FlowError):
+                    found = around.opened(parts)
+                    extra = () if change.kind == "renamed" else unmatched(known, found)
+                    left_out = (*known.left_out, *(column.name for column in extra))
+                    after = replace(known, parts=parts, left_out=left_out, place=self._place)
+                    if not self._checker.fault(repaired(after, found, ()).schema):
+                        edits = (Edit("move", self.label, _described(parts)),)
+                        yield change, Repair(edits, after, self._precedents.count(edits))
+
+        ranked = sorted(repairs(), key=lambda way: (not way[0].is_certain, -way[1].precedents))
+        return ranked[:MOST_PROPOSED]
+
+    def _passed(self, findings: Sequence[Finding]) -> None:
+        self.findings += tuple(findings)
+        for finding in findings:
+            self._context.log(f"{self.steps[0]}: {finding.change}: {finding.effect}")
+
+    def _stop(
+        self,
+        findings: tuple[Finding, ...],
+        repairs: tuple[Repair, ...],
+        response: Response,
+        cause: FlowError | None = None,
+    ) -> None:
+        """A command that only looks goes on, with the source as it is."""
+        context, stored = self._context, self.stored
+        assert stored
+        self.findings, self.repairs = self.findings + findings, repairs
+        if not context.is_enforcing:
+            for finding in (finding for finding in findings if finding.stops):
+                context.log(f"{self.steps[0]}: a run would stop, as {finding.change}")
+            return
+        flow, edits = context.flow.id, [repair.edits for repair in repairs]
+        id = digest(flow, self.key, stored.terms, [each.change for each in findings], edits)[:8]
+        about = flow, self.steps[0], self.label, self.key, self._place, stored.terms
+        stopped = Stopped(id, *about, findings, repairs, asks=response == "prompt")
+        context.archive.stop(stopped)
+        # So that the next run to succeed has something to record, and withdraws the question.
+        context.archive.keep(flow, self.key, stored.terms, replace(stored, version="stopped"))
+        raise SchemaChanged(stopped, str(cause or "")) from cause
+
+    def _show_misfits(self, known: Snapshot, found: Found, findings: Sequence[Finding]) -> None:
+        """In the log alone, since an error is stored."""
+        retyped = {f.change.column for f in findings if f.change.kind in ("retyped", "resized")}
+        for column, there in matched(known, found) if found.is_text and found.misfit else ():
+            if there and column.name in retyped and (value := found.misfit(there, column.type)):  # type: ignore[misc]
+                self._context.log(
+                    f"{self.steps[0]}: '{there.name}' holds {value[:_SHOWN_CHARACTERS]!r}, "
+                    f"which is no {column.type}"
+                )
+
+    @cached_property
+    def _place(self) -> str:
+        return digest(shown(self._context.text(place_of(self.read))))
+
+    @cached_property
+    def _definition(self) -> str:
+        return digest(sorted(self._context.flow.definitions.values()))
+
+    @cached_property
+    def _checker(self) -> Checker:
+        context, others = self._context, dict[str, Schema]()
+        for name, other in context.sources.items():
+            with suppress(FlowError):
+                if other is not self and (latest := other.onward or other.snapshot):
+                    others[name] = latest.schema
+        return Checker(context.flow, self.steps, others, context.session, context.fill)
+
+
+def _described(parts: Parts) -> str:
+    names = [f"'{name}'" for name in parts.names]
+    if parts.keys:
+        return f"{' joined with '.join(names)} on {', '.join(parts.keys)}"
+    return " followed by ".join(names)
