@@ -11,6 +11,7 @@ from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.locks.following import fresh_lock, warn
 from airflow_flowopt.authoring.locks.measurements import beliefs_from
+from airflow_flowopt.authoring.schema_policies import schema_policies
 from airflow_flowopt.authoring.task_sharing import (
     IN_A_GROUP,
     is_described,
@@ -104,4 +105,5 @@ def _program(
     locked = partial(beliefs_from, lock.measurements if lock else {}, original)
     if machines > 1:
         shape = fan_out(shape, Knowledge(models=locked()), machines)
-    return Program(shape, dict(flow.implementations), flow.base, locked=locked)
+    functions = dict(flow.implementations)
+    return Program(shape, functions, flow.base, locked=locked, schemas=schema_policies(flow))

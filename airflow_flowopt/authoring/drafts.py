@@ -13,6 +13,7 @@ from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Hints, Options
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.recovery import Keeping
+from airflow_flowopt.model.schema_policy import SourcePolicy
 from airflow_flowopt.model.sql import named_columns
 from airflow_flowopt.model.templates import JINJA
 
@@ -34,6 +35,7 @@ class Draft:
     hints: Hints = field(default_factory=Hints)
     options: Options = field(default_factory=Options)
     keeping: Keeping = field(default_factory=Keeping)
+    on_schema_change: SourcePolicy = field(default_factory=SourcePolicy)
 
     @property
     def wished_name(self) -> str:

@@ -27,6 +27,7 @@ from airflow_flowopt.model.flow import FlowSpec, Objective
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import absolute
 from airflow_flowopt.model.policy import Menu
+from airflow_flowopt.model.schema_policy import Response, response
 from airflow_flowopt.operators.foreign import OutputOf, Recipe, found_in, mapped
 from airflow_flowopt.runtime.functions.implementation import Implementation
 
@@ -56,6 +57,7 @@ class Flow:
     :param reuse: keep what the outputs are made of, for runs in which nothing has changed.
     :param max_work_lost: the most work that one failure may make a task repeat.
     :param failure_rate: failures in an hour of work, until runs have shown it.
+    :param on_schema_change: what a run does when a source differs from its snapshot.
     :param dag_kwargs: go to Airflow's `DAG`.
     """
 
@@ -74,6 +76,7 @@ class Flow:
         reuse: bool = False,
         max_work_lost: timedelta | float | None = None,
         failure_rate: float | None = None,
+        on_schema_change: Response = "default",
         **dag_kwargs: Any,
     ) -> None:
         if objective not in get_args(Objective):
@@ -88,6 +91,7 @@ class Flow:
         self.policy = policy_of(budget, deadline, reliability, engines)
         self.menus: dict[Hashable, Menu] = {}
         self.dag_kwargs = dag_kwargs
+        self.on_schema_change = response(on_schema_change)
         self.recovery = recovery_of(reuse, max_work_lost, failure_rate)
         self.file = os.path.abspath(authors_frame().f_code.co_filename)
         self.base = os.path.dirname(self.file)

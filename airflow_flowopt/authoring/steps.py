@@ -18,6 +18,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.files import write_format, write_options
 from airflow_flowopt.model.function import Function
+from airflow_flowopt.model.schema_policy import Response
 
 if TYPE_CHECKING:
     from airflow.sdk import Asset
@@ -286,6 +287,18 @@ class Rows(Step):
             return op.WriteTable(*target, mode, _names(key), where)
 
         return Step(self.flow, self.flow.add("write_table", operation, [self]))
+
+    def on_schema_change(
+        self, policy: Response | None = None, *, columns: Mapping[str, Response] | None = None
+    ) -> Self:
+        """What a run does when this source, or one of these columns, differs from its snapshot."""
+        is_read = isinstance(self.draft.operation, op.Read | op.ReadTable)
+        self._require(is_read, "on_schema_change() goes right after a read of a file or table.")
+        try:
+            self.draft.on_schema_change = self.draft.on_schema_change.amended(policy, columns)
+        except FlowError as error:
+            self._require(False, str(error))
+        return self
 
     def checkpoint(self) -> Self:
         """Store these rows, so that a retry starts from them. No step moves across."""

@@ -101,7 +101,7 @@ class LocalRun:
         )
         if sum(bool(segment.steps) for segment in shape.segments) > 1:
             known = self.history().knowledge() if shape.flow.policy.has_limits else None
-            refuse_bad_input(self._program, limits, self.host(), known)
+            refuse_bad_input(self._program, limits, self.host(), folder, known)
         if (beginning := folder.read(_BEGINNING, Beginning)) is None:
             with scratch_folder() as scratch:
                 folder.write(_BEGINNING, beginning := Beginning(self._now.isoformat()), scratch)

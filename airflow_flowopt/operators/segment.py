@@ -94,8 +94,18 @@ class SegmentOperator(BaseOperator):
             # The sensor is about to remove the receipt of a lone task, which nothing reads.
             return receipt if len(self.flow.task_ids) > 1 else None
         except FlowError as error:
+            from airflow_flowopt.operators.prompting import ask_if_wanted
+
             self.log.error("%s", error)
+            ask_if_wanted(error, context)
             raise AirflowException(str(error)) from None
+
+    def answered(self, context: Context, event: Mapping[str, Any], change: str) -> Any:
+        """Airflow resumes here once a person has decided on a schema change."""
+        from airflow_flowopt.operators.prompting import take_answer
+
+        take_answer(change, event, context)
+        return self.execute(context)
 
     def run_steps(self, context: Mapping[str, Any], attempt: Attempt, host: Host) -> str:
         """Gives the path of the task's receipt in the store, which is all that XCom carries."""

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from airflow_flowopt.engines.duckdb.binding import bind
 from airflow_flowopt.engines.duckdb.parsing import DuckDbParser
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
-from airflow_flowopt.engines.duckdb.reading import Scan, scan
+from airflow_flowopt.engines.duckdb.reading import Scan
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
@@ -30,6 +30,7 @@ from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_web
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.runtime.schemas.watch import Watch
 from airflow_flowopt.runtime.tables.databases import Databases
 
 if TYPE_CHECKING:
@@ -64,6 +65,8 @@ class DataCatalog(Catalog):
         self.text, self.value = cache(host.text), cache(host.value)
         self.databases = Databases(program.shape.flow, host, self.text, self.value)
         self.databases.snapshot = program.interceptor.snapshot
+        self.watch = Watch(session)
+        self.databases.watched = lambda *table: self.watch.table(*table)
         functions = [f for s in program.shape.flow.steps for f in op.functions_in(s.operation)]
         pure = [function for function in functions if function.effect == "pure"]
         # How often inputs repeat matters only where functions compete for a place.
@@ -100,12 +103,15 @@ class DataCatalog(Catalog):
             if step.name in self.staged and (copy := known or self.staged[step.name]()):
                 known = self.sources[step.name] = copy
             elif known is None or not is_web(known.files[0]):
-                files = self._program.interceptor.files(step, lambda: find(self.location(read)))
+                files = self._program.interceptor.files(
+                    step, lambda: self.watch.files(step, self.location(read))
+                )
                 if known is None or known.stamp != stamp(files):
                     known = self.sources[step.name] = self._opened(files, read)
         except FlowError as error:
             # A path may have been rendered from a secret.
-            raise type(error)(self._host.redact(str(error))) from None
+            error.args = (self._host.redact(str(error)),)
+            raise error from None
         return Table(known.scan.schema, known.scan.rows, distinct=known.distinct)
 
     def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
@@ -132,7 +138,7 @@ class DataCatalog(Catalog):
     def scanned(
         self, files: list[UPath], local: list[str], version: str, read: op.Read, started: float
     ) -> OpenSource:
-        found = scan(self._session.connection, local, read.options, self._session.scratch)
+        found = self.watch.scan(read, local, version)
         distinct = self.distinct_in(found)
         return OpenSource(found, files, version, distinct, time.perf_counter() - started)
 

@@ -34,6 +34,9 @@ class Interceptor:
     uses_engines = True
     """Whether steps may leave DuckDB."""
 
+    follows_snapshots = True
+    """Whether sources are read as real runs read them: by their snapshots and accepted repairs."""
+
     def opened(self, session: Session) -> None:
         """A task's database is about to be used."""
 

@@ -15,7 +15,9 @@ from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.files import MissingInput
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.schemas.watch import watch_over
 from airflow_flowopt.runtime.segment import open_session, scratch_folder
+from airflow_flowopt.runtime.store import Store
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def previewed(
 
 
 def refuse_bad_input(
-    program: Program, limits: Limits, host: Host, known: Knowledge | None = None
+    program: Program, limits: Limits, host: Host, store: Store, known: Knowledge | None = None
 ) -> None:
     """Find, before the first of several tasks has written anything, what would stop a later one."""
     flow = program.shape.flow
@@ -49,7 +51,7 @@ def refuse_bad_input(
         for step in flow.steps
         if step.when or step.skip_if_empty or isinstance(step.operation, Task)
     )
-    with _catalog(program, limits, host) as catalog:
+    with _catalog(program, limits, host, store) as catalog:
         later = flow.needless_without(uncertain) | flow.awaiting(flow.by_name, flow.by_name)
         # What a stage-in task fetches is left to that task, and to its policy.
         carried = (name for segment in program.shape.segments for name in segment.carries)
@@ -62,12 +64,15 @@ def refuse_bad_input(
 
 
 @contextmanager
-def _catalog(program: Program, limits: Limits, host: Host) -> Iterator[DataCatalog]:
+def _catalog(
+    program: Program, limits: Limits, host: Host, store: Store | None = None
+) -> Iterator[DataCatalog]:
     with (
         scratch_folder() as scratch,
         open_session(program, scratch, datetime.now(UTC), limits, host) as session,
     ):
         catalog = DataCatalog(program, session, host)
+        catalog.watch = watch_over(catalog, program, session, host, store)
         catalog.databases.due = ()
         try:
             yield catalog

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from airflow_flowopt.costs.statistics import Beliefs, Knowledge
 from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.model.schema_policy import SchemaPolicies
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.interceptor import Interceptor
 
@@ -23,6 +24,8 @@ class Program:
     interceptor: Interceptor = field(default_factory=Interceptor)
     locked: Callable[[], Beliefs] = dict
     """The lock file's measurements, which stand in where history has none."""
+    schemas: SchemaPolicies | None = None
+    """None if its sources have no snapshots."""
 
     def with_locked(self, known: Knowledge) -> Knowledge:
         return replace(known, models={**self.locked(), **known.models})

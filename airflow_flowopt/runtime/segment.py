@@ -17,6 +17,7 @@ from airflow_flowopt.runtime.policies.recovering import Recovering
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.recovery.recomputing import recompute_missing, reference_to
 from airflow_flowopt.runtime.recovery.references import Reference
+from airflow_flowopt.runtime.schemas.watch import watch_over
 from airflow_flowopt.runtime.stages import recorded, run_stages
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.tracing.trace import Trace
@@ -64,6 +65,7 @@ def run_segment(
         with recorded(place, scratch):
             recompute_missing(place, segment.steps, receipts, skipped, run_stages)
             skipped = run_phase(place, segment, receipts, skipped, attempt)
+        catalog.watch.finish({*segment.steps, *segment.carries} - skipped, attempt.run)
         elsewhere = {name for s in flow.steps if s.name not in segment.steps for name in s.inputs}
         handed = (name for name in segment.steps if name in elsewhere and name in catalog.tables)
         tables = {name: catalog.tables[name] for name in handed}
@@ -86,6 +88,8 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
         open_session(program, scratch, attempt.now, attempt.limits, host) as db,
     ):
         catalog = DataCatalog(program, db, host)
+        written = attempt.recovering.flow if attempt.recovering else None
+        catalog.watch = watch_over(catalog, program, db, host, attempt.run, written)
         catalog.offers = attempt.trace.listening(catalog.offers)
         checkpoints = folder.read_if_whole(CHECKPOINTS, Checkpoints) or Checkpoints()
         yield Workplace(

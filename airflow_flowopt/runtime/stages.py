@@ -19,6 +19,7 @@ from airflow_flowopt.runtime.execution.stage import Stage
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.recovery.replicas import raced
 from airflow_flowopt.runtime.reuse.results import ReusedResults, make_room
+from airflow_flowopt.runtime.schemas.gate import compare_ahead
 from airflow_flowopt.runtime.workplace import Workplace
 
 Ends = Callable[[Plan], Collection[str]]
@@ -42,6 +43,8 @@ def run_stages(
     for step in map(flow.by_name.__getitem__, segment.steps):
         if step.name not in skipped and not is_wanted(step, host):
             skip(step.name, "as its when() does not hold")
+    if not ahead:
+        compare_ahead(catalog, shape, segment, skipped)
     reused = ReusedResults(place, segment)
     for stage in stages(flow, segment)[: 1 if ahead else None]:
         with nullcontext() if ahead else reused.around(stage, pending, skipped):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from hashlib import file_digest
 from pathlib import Path
@@ -16,7 +16,7 @@ from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.model.recovery import Event
-from airflow_flowopt.optimizer.recovery.repeatability import made_from
+from airflow_flowopt.optimizer.recovery.repeatability import made_from, obstacle
 from airflow_flowopt.runtime.files import find, stamp
 from airflow_flowopt.runtime.functions.origins import PACKAGE
 from airflow_flowopt.runtime.kept import HandedTable
@@ -25,9 +25,17 @@ from airflow_flowopt.runtime.recovery import batches
 from airflow_flowopt.runtime.recovery.step_keys import key_of
 from airflow_flowopt.runtime.reuse.cache import Cache, size_of
 from airflow_flowopt.runtime.reuse.claims import claimed
+from airflow_flowopt.runtime.store import folder_name
 from airflow_flowopt.runtime.workplace import Workplace
 
 _TABLE = "table.json"
+
+
+@dataclass(frozen=True)
+class Begun:
+    """The key under which a task's first try set out to compute a step."""
+
+    key: str
 
 
 class ReusedResults:
@@ -38,6 +46,7 @@ class ReusedResults:
         self._cache = Cache(place.run)
         self._wanted = [n for n in reversed(segment.steps) if self._flow.by_name[n].keeping.reuse]
         self._keys: dict[str, str] = {}
+        self._mixed: set[str] = set()
         functions = (f for step in self._flow.steps for f in op.functions_in(step.operation))
         if self._wanted or any(function.reuse for function in functions):
             size_of(place.limits.cache_size)  # With no limit to go by, nothing may be added.
@@ -56,6 +65,8 @@ class ReusedResults:
             if name not in self.spared and name not in self._keys and (key := self._key(name)):
                 self._keys[name] = key
                 self._take(name)
+                if name not in self.spared and not self._is_as_begun(name):
+                    self._mixed.add(name)
         own = [n for n in self._wanted if n in stage and n in self._keys and n not in self.spared]
         # One claim at a time, so that no two runs wait for each other.
         shared = next((name for name in own if self._flow.by_name[name].keeping.shared), None)
@@ -66,7 +77,7 @@ class ReusedResults:
                 self._take(shared)
             yield
             for name in own:
-                if name in self._place.catalog.tables and name not in self.spared:
+                if name in self._place.catalog.tables and name not in self.spared | self._mixed:
                     self._keep(name)
 
     def _key(self, name: str) -> str | None:
@@ -77,6 +88,9 @@ class ReusedResults:
         others = self._flow.by_name.keys() - self._own
         try:
             for step in made_from(self._flow, name, others):
+                # The shape has seen to this, unless the task is computing an earlier one's steps.
+                if why := obstacle(step, in_another_run=True):
+                    raise Unknowable(why)
                 inputs = [keys.get(n) or self._content(n) for n in step.inputs]
                 keys[step.name] = key_of(step, inputs, self._code, place.catalog.fill, self._stamp)
         except Unknowable as reason:
@@ -86,6 +100,17 @@ class ReusedResults:
         except FlowError:
             return None  # Running the step will say what is wrong, or skip it.
         return digest(keys[name], duckdb.__version__, version_of(PACKAGE))
+
+    def _is_as_begun(self, name: str) -> bool:
+        """A retry resumes across changes that a key does not, such as to a function's files."""
+        folder, file = self._place.folder, f"begun-{folder_name(name)}.json"
+        try:
+            if begun := folder.read(file, Begun):
+                return begun.key == self._keys[name]
+            folder.write(file, Begun(self._keys[name]), self._place.session.scratch)
+        except FlowError:
+            return False
+        return True
 
     def _provenance(self, function: Function) -> str:
         from airflow_flowopt.runtime.reuse.provenance import provenance
@@ -104,7 +129,7 @@ class ReusedResults:
         files = place.program.interceptor.files(step, lambda: find(place.catalog.location(read)))
         if is_web(files[0]):
             raise Unknowable(f"'{step.name}' reads from a web server, which vouches for no version")
-        return place.stamps.setdefault(step.name, stamp(files))
+        return place.stamps.setdefault(step.name, stamp(files)) + place.catalog.watch.mark(step)
 
     def _hash_of_table(self, name: str) -> str:
         """Another task's result counts by its content, however it was made."""

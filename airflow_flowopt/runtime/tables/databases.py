@@ -39,6 +39,10 @@ class Databases:
         self._pinned: set[str] = set()
         self.snapshot: Callable[[str], str | None] = lambda conn_id: None
         """Gives one that the reads of a connection are to see, in place of the latest rows."""
+        self.watched: Callable[[Step, Server, Callable[[], Source]], Source] = (
+            lambda step, server, describe: describe()
+        )
+        """Describes a source as its schema's snapshot has it."""
 
     def server(self, conn_id: str) -> Server:
         from airflow_flowopt.engines.postgres.server import Server
@@ -107,9 +111,10 @@ class Databases:
         server = self.server(read.conn_id)
         if read.query:
             query = quoting.filled(read.query, self._text, self._value)
-            source = catalog.query_source(server, query)
+            describe = partial(catalog.query_source, server, query)
         else:
-            source = catalog.table_source(server, self._text(read.name))
+            describe = partial(catalog.table_source, server, self._text(read.name))
+        source = self.watched(step, server, describe)
         return numerics.unsettled(source, partial(is_used, self.flow, step.name))
 
     def _described(self, step: Step, session: Session | None) -> Source:

@@ -131,8 +131,12 @@ class StageIn:
         assert isinstance(read, op.Read)
         parts = self._sources.ranges.add(source.step.name, source.files, source.listing.versions)
         with blamed_on(source.step, self._place.host):
-            found = scan_sources(
-                session.connection, "parquet", parts, read.options, session.scratch
+            found = catalog.watch.scan_by(
+                read,
+                lambda how: scan_sources(
+                    session.connection, "parquet", parts, how, session.scratch
+                ),
+                source.stamp,
             )
         opened = OpenSource(found, source.files, source.stamp, catalog.distinct_in(found), 0.0)
         catalog.staged[source.step.name] = lambda: opened

@@ -14,6 +14,7 @@ from airflow_flowopt.authoring.rehearsal.profiling.fidelity import times_only, t
 from airflow_flowopt.authoring.rehearsal.run import Progress, writes_seen_by
 from airflow_flowopt.authoring.rehearsal.script import Script
 from airflow_flowopt.authoring.rehearsal.verifying.obstacles import obstacles
+from airflow_flowopt.authoring.schema_policies import schema_policies
 from airflow_flowopt.costs.statistics import Knowledge, Observation
 from airflow_flowopt.engines.duckdb.session import Saved, Session, session
 from airflow_flowopt.model import operations as op
@@ -143,7 +144,9 @@ class _Profiler:
     ) -> list[Observation]:
         rehearsal, script = self._rehearsal(sampling.Measuring, flow), self._script
         seen, shape = rehearsal.observations(), rehearsal.shape
-        program = Program(shape, script.implementations, script.base, rehearsal)
+        program = Program(
+            shape, script.implementations, script.base, rehearsal, schemas=schema_policies(script)
+        )
         with previewed(
             program, flow, settings.limits(), rehearsal.local.host(), Knowledge()
         ) as data:

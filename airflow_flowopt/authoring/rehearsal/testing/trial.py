@@ -67,6 +67,8 @@ def run_test(
 
 
 class _Trial(Rehearsal):
+    follows_snapshots = False
+
     def __init__(
         self, *args: Any, stubs: Stubs, fixtures: Mapping[str, list[UPath]], **kwargs: Any
     ) -> None:
