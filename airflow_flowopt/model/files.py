@@ -3,9 +3,9 @@
 import codecs
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from airflow_flowopt.model.errors import FlowError, suggest
 
@@ -17,6 +17,8 @@ _FORMAT_OF_SUFFIX = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "json",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
 }
 _COMPRESSION_OF_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zip": "zip"}
 _FORMATS = tuple(dict.fromkeys(_FORMAT_OF_SUFFIX.values()))
@@ -49,6 +51,12 @@ class ReadOptions:
     skip_footer: int | None = None
     """Rows below the table, not counting blank ones."""
     keep_blank_rows: bool = False
+    sheet: str | int | None = None
+    """Of a workbook: its name, or its position from 1."""
+    on_error: Literal["fail", "reject"] = "fail"
+    max_rejects: int | None = None
+    rejected: bool = field(default=False, metadata={"internal": True})
+    """Gives the bad rows in place of the good ones."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,9 @@ class WriteOptions:
     compression: str | None = None
     delimiter: str | None = None
     header: bool = True
+    sheet: str | None = None
+    spreadsheet: bool = False
+    """For a CSV file that people will open, and no program will read back."""
 
 
 def read_options(**keywords: object) -> ReadOptions:
@@ -67,6 +78,8 @@ def read_options(**keywords: object) -> ReadOptions:
         raise FlowError("With columns=, say whether the file has a header: header=True or False.")
     if options.delimiter == options.quote:
         raise FlowError("delimiter= and quote= must differ.")
+    if options.max_rejects is not None and options.on_error != "reject":
+        raise FlowError('max_rejects= needs on_error="reject".')
     return options
 
 
@@ -86,8 +99,17 @@ def write_format(path: str, options: WriteOptions) -> str:
         raise FlowError(f"Parquet is compressed inside the file: end '{shown(path)}' in .parquet.")
     if chosen != "parquet" and compression not in (None, "none", "gzip"):
         raise FlowError(f"compression='{compression}' is for Parquet; {chosen} takes 'gzip'.")
-    if chosen not in ("csv", "tsv") and (options.delimiter or not options.header):
+    is_csv, is_workbook = chosen in ("csv", "tsv"), chosen == "xlsx"
+    if not is_csv and (options.delimiter or not (options.header or is_workbook)):
         raise FlowError(f"delimiter= and header= are for CSV, and '{shown(path)}' is {chosen}.")
+    if options.sheet and not is_workbook:
+        raise FlowError(f"sheet= is for xlsx, and '{shown(path)}' is {chosen}.")
+    if options.spreadsheet and not (is_csv or is_workbook):
+        raise FlowError(f"spreadsheet= is for CSV, and '{shown(path)}' is {chosen}.")
+    if (is_workbook or options.spreadsheet) and compression not in (None, "none"):
+        raise FlowError(f"A spreadsheet program could not open '{shown(path)}' compressed.")
+    if _name(path).suffix == ".xlsm":
+        raise FlowError(f"'{shown(path)}' would hold no macros: end it in .xlsx.")
     return chosen
 
 
@@ -104,6 +126,8 @@ def compression_of(path: str) -> str | None:
 
 
 def unknown_format(path: str) -> str:
+    if _name(path).suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        return f"Workbooks such as '{shown(path)}' are not supported. Use .xlsx or .csv."
     return (
         f"The name '{shown(path)}' does not give a format. End it in .parquet, .csv or .jsonl, "
         f"or pass format= ({', '.join(_FORMATS)})."
@@ -157,7 +181,7 @@ def _checked(
     options: type[ReadOptions | WriteOptions],
     checks: Mapping[str, _Check],
 ) -> dict[str, Any]:
-    known = [field.name for field in fields(options)]
+    known = [each.name for each in fields(options) if not each.metadata.get("internal")]
     for name in keywords:
         if name not in known:
             meant = _NAMES_ELSEWHERE.get(name, name)
@@ -231,15 +255,31 @@ _READ_CHECKS: dict[str, _Check] = {
     "skip": _COUNT,
     "skip_footer": _COUNT,
     "keep_blank_rows": _FLAG,
+    "sheet": _accepting(
+        "a name, or a position from 1",
+        lambda value: isinstance(value, str) or (type(value) is int and value > 0),
+    ),
+    "on_error": _one_of("fail", "reject"),
+    "max_rejects": _COUNT,
 }
 _WRITE_CHECKS: dict[str, _Check] = {
     "format": _one_of(*_FORMATS),
     "compression": _one_of("none", "gzip", "snappy", "zstd"),
     "delimiter": _CHARACTER,
     "header": _FLAG,
+    "sheet": _accepting(
+        "a name of up to 31 characters, with none of []:*?/\\",
+        lambda value: (
+            isinstance(value, str) and re.fullmatch(r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", value)
+        ),
+    ),
+    "spreadsheet": _FLAG,
 }
 _NAMES_ELSEWHERE = {
     "sep": "delimiter",
+    "sheet_name": "sheet",
+    "on_bad_lines": "on_error",
+    "ignore_errors": "on_error",
     "dtype": "types",
     "schema": "types",
     "names": "columns",
