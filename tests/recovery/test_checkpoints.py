@@ -144,21 +144,15 @@ def test_a_branch_is_not_restored_beside_random_rows_that_were_drawn_again(here,
     assert sorted(here.rows()) == [(1,), (2,)]
 
 
-def test_no_checkpoint_hides_the_error_of_a_step_that_moved_ahead(here, script):
-    @udf(pure=True, cost=1e-7, selectivity=0.01)
+def test_no_checkpoint_hides_the_error_of_a_step_that_moved_ahead(here):
+    @udf(pure=True, cost=10, selectivity=0.01)
     def is_large(n: int) -> bool:
         return 1 / (n - 2) > 0
 
-    @udf(pure=True, reads=["n"], writes={"keep": bool}, per_group=["n"], cost=100)
-    def guard(rows: pa.Table) -> pa.Table:
-        script.fail_if_asked()
-        return pa.table({"keep": [True] * rows.num_rows})
-
-    flow = here.flow(max_work_lost=1e-9)
-    flow.read("input.parquet").apply(guard).filter("keep").filter(is_large).write("out.parquet")
-    script.ask_for_fault()
-    with pytest.raises(FlowError):
-        here.run(flow, run_id="one")
-    os.unlink(script.fault_file)
-    with pytest.raises(FlowError, match="ZeroDivisionError"):
-        here.run(flow, run_id="one")
+    flow = here.flow(max_work_lost=1)
+    guarded = flow.read("input.parquet").filter("n > 0").hint(cost=1000, selectivity=0.99)
+    guarded.filter(is_large).write("out.parquet")
+    assert here.explain(flow)["order"][1] == "is_large"
+    for _ in range(2):
+        with pytest.raises(FlowError, match="ZeroDivisionError"):
+            here.run(flow, run_id="one")

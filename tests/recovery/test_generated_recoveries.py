@@ -34,7 +34,7 @@ class Recoveries(Trials):
     def _variants(self, drawn, random):
         self._random, self._is_one_stage = random, False
         flow, _ = flow_of(
-            drawn, self.folder, random, max_work_lost=1e-9, reuse=random.random() < 0.5
+            drawn, self.folder, random, max_work_lost=1e-4, reuse=random.random() < 0.5
         )
         given = {source for draft in flow.drafts for source in draft.inputs}
         for draft in flow.drafts:

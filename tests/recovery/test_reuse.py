@@ -18,7 +18,16 @@ from airflow_flowopt.runtime.reuse import claims, libraries
 from airflow_flowopt.runtime.reuse.cache import Cache
 from airflow_flowopt.runtime.store import Store
 from benchmarks.harness.waiting import wait_until
-from tests.recovery.support import Script, cut_short, each_once, events, flip_a_byte, put, stored
+from tests.recovery.support import (
+    Script,
+    command,
+    cut_short,
+    each_once,
+    events,
+    flip_a_byte,
+    put,
+    stored,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -415,3 +424,58 @@ def test_the_cache_and_finished_calls_work_in_an_object_store(here, script, s3, 
     put(here, n=[40])
     here.run(flow, store=store)
     assert not [key for key in s3.keys("store/reuse") if key.endswith(".parquet")]
+
+
+def test_rows_that_a_retry_made_from_two_versions_of_a_file_are_not_kept(here, script):
+    (rate := here.folder / "rate.txt").write_text("2")
+    (here.folder / "faults").mkdir()
+    faults = Script(here.folder / "faults")
+
+    @udf(pure=True)
+    def priced(n: int) -> int:
+        return n * int(rate.read_text())
+
+    def gate(m: int) -> bool:
+        faults.fail_if_asked()
+        return True
+
+    flow = here.flow()
+    rows = flow.read("input.parquet").derive(m=priced).checkpoint().derive(k="m + 1").reuse()
+    rows.filter(gate).write("out.parquet")
+    faults.failing(here, flow)
+    rate.write_text("3")
+    here.run(flow, run_id="one")
+    here.run(flow)
+    assert here.rows() == [(10, 30, 31), (20, 60, 61)]
+
+
+def test_another_process_finds_what_one_has_kept(here, script):
+    source = f"""
+        import functools, re
+        from dataclasses import dataclass
+        import numpy as np
+        from airflow_flowopt import Flow, udf
+
+        WORDS, DIGIT, WEIGHTS = {{"a", "b", "c", "d"}}, re.compile("[0-9]"), np.arange(3)
+
+        @dataclass
+        class Score:
+            digits: int
+            weight: float
+
+        @functools.cache
+        def weight():
+            return float(WEIGHTS.sum()) * len(WORDS)
+
+        def score(n: int) -> Score:
+            with open({script.calls_file!r}, "a") as file:
+                print(n, file=file)
+            return Score(len(DIGIT.findall(str(n))), weight())
+
+        flow = Flow("kept", reuse=True)
+        flow.read("input.parquet").derive(udf(score, pure=True)).write("out.parquet")
+    """
+    for seed in "12":
+        environment = {**os.environ, "PYTHONHASHSEED": seed}
+        assert command("run", here.file(source), env=environment).wait() == 0
+    assert (script.calls(), here.rows()) == (each_once([10, 20]), [(10, 2, 12.0), (20, 2, 12.0)])

@@ -113,7 +113,7 @@ def _resumes(shape: Shape, node: Node, cost: float) -> bool:
 
 def _frontiers(nodes: Sequence[Node]) -> Iterator[list[Node]]:
     """After each node: those that a retry would need. Files can simply be read again."""
-    last_needed = {}
+    last_needed: dict[str, int] = {}
     for place, node in enumerate(nodes):
         # A write is published only at the end, so a retry makes it anew.
         until = len(nodes) if isinstance(node.operation, op.Write | op.WriteTable) else place

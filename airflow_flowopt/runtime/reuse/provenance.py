@@ -35,6 +35,8 @@ from airflow_flowopt.runtime.reuse.libraries import versions
 _SEEN_THROUGH = frozenset(
     {"_thread", "threading", "logging", "structlog", "typing", "builtins", "airflow_flowopt"}
 )
+# The modules that compiled packages make up for the types of their functions.
+_COMPILERS = ("_cython_", "pybind11_", "nanobind")
 _CHANGING = frozenset({"now", "utcnow", "today", "time_ns", "uuid1", "uuid4", "urandom"})
 _SEEDING = frozenset({"seed", "Random", "default_rng", "RandomState"})
 _AIRFLOW_STATE = frozenset({"Variable", "Connection", "BaseHook", "get_current_context"})
@@ -138,14 +140,14 @@ class _StrictDigest(Digest):
                 return [*super()._parts(value), self.of(closure_of(value))]
         elif issubclass(type(value), type):
             self._note_module(value.__module__, self._is_authors_class(value))
-        elif type(value) is type(len):
-            self._note_module(value.__module__ or "builtins", False)
+        elif type(value) is type(len) or type(value).__module__.startswith(_COMPILERS):
+            self._note_module(getattr(value, "__module__", None) or "builtins", False)
         elif value is os.environ:
             return ["environment"]
         return super()._parts(value)
 
     def _note_module(self, name: str, is_theirs: bool) -> None:
-        if not is_theirs:
+        if not is_theirs and not name.startswith(_COMPILERS):
             self.modules.add(name.partition(".")[0])
 
     def _code(self, code: CodeType) -> list[str]:
