@@ -1,0 +1,130 @@
+"""From a YAML file to its flows, by the calls that their author would have made in Python."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+from airflow_flowopt.authoring.drafts import authors_frame
+from airflow_flowopt.authoring.flow import Flow, collecting
+from airflow_flowopt.authoring.steps import Step
+from airflow_flowopt.authoring.together import plan_together
+from airflow_flowopt.authoring.yaml_flows import steps
+from airflow_flowopt.authoring.yaml_flows.language import checked
+from airflow_flowopt.authoring.yaml_flows.parsing import Document, Place, documents_in
+from airflow_flowopt.authoring.yaml_flows.scope import Scope
+from airflow_flowopt.model.errors import FlowError, StepError, suggest
+
+Result = TypeVar("Result")
+_CALL = (lambda work: work()).__code__
+_SWITCHES = ("skip_if_empty", "checkpoint", "recovery_point", "reuse", "replicate")
+
+
+def load_flow(file: str | os.PathLike[str], id: str | None = None) -> Flow:
+    """The flow of a YAML file, whose path is taken from the calling file's folder.
+
+    :param id: which one, if the file has several.
+    """
+    flows = {flow.id: flow for flow in flows_in(beside_caller(file))}
+    if id is None and len(flows) > 1:
+        raise FlowError(f"'{file}' has several flows. Choose by id=: {', '.join(flows)}.")
+    if id is not None and id not in flows:
+        raise FlowError(f"'{file}' has no flow '{id}'.{suggest(id, flows)}")
+    return flows[id or next(iter(flows))]
+
+
+def beside_caller(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.dirname(authors_frame().f_code.co_filename), path).absolute()
+
+
+def flows_in(file: Path) -> list[Flow]:
+    return [built.flow for built in built_from(file)]
+
+
+def built_from(file: Path) -> list["Built"]:
+    flows: dict[str, Built] = {}
+    for document in documents_in(file):
+        built = Built(document)
+        if flows.setdefault(built.flow.id, built) is not built:
+            raise document.error(["flow"], f"Two flows have the id '{built.flow.id}'.")
+    if not flows:
+        raise FlowError(f"{file.name}:1: The file is empty. A flow has the keys flow and steps.")
+    if sharing := [built for built in flows.values() if built.model.plan_together]:
+        sharing[0].at(("plan_together",), plan_together, *(built.flow for built in sharing))
+    return list(flows.values())
+
+
+class Built:
+    """One document's flow."""
+
+    def __init__(self, document: Document) -> None:
+        self._document, self.model = document, checked(document)
+        scope = self._scope = Scope(document.file.parent)
+        for name, given in (self.model.functions or {}).items():
+            scope.functions[name] = self.at(("functions", name), scope.callee, given)
+        settings = {
+            key: self.at(("dag", key), scope.value, value)
+            for key, value in self.at(("dag",), self.model.settings).items()
+        }
+        for key, value in settings.items():  # Each alone first, so that a fault gets its own line.
+            self.at(("dag", key) if key not in document.content else (key,), _try, key, value)
+        self.flow = scope.flow = self.at(("flow",), partial(Flow, self.model.flow, **settings))
+        made = [self._add(("steps", n), model) for n, model in enumerate(self.model.steps)]
+        for index, (model, step) in enumerate(zip(self.model.steps, made, strict=True)):
+            for earlier in steps.listed(model.after):
+                self.at(("steps", index, "after"), scope.step, earlier) >> step
+        self.at(("flow",), self.flow.spec)
+
+    def at(self, place: Place, work: Callable[..., Result], *arguments: Any) -> Result:
+        """Call from a frame that has the file's name and the place's line.
+
+        A flow asks the stack who wrote it and each of its steps, and which functions SQL can see
+        there. So it names the YAML in all its errors, also when it runs.
+        """
+        file, line = str(self._document.file), self._document.line_of(place)
+        code = _CALL.replace(co_filename=file, co_firstlineno=line)
+        try:
+            result: Result = FunctionType(code, {**self._scope.functions})(
+                partial(work, *arguments)
+            )
+        except StepError:
+            raise
+        except FlowError as error:
+            raise self._document.error(place, error) from None
+        except Exception as error:
+            raise self._document.error(place, f"{type(error).__name__}: {error}") from None
+        return result
+
+    def _add(self, place: Place, model: steps.Step) -> Step:
+        step: Step = self.at((*place, model.verb), model.add, self._scope)
+        if not isinstance(step, Step):
+            raise self._document.error(place, f"It gave a {type(step).__name__}, not a step.")
+        self.at((*place, "id"), self._scope.remember, model.id, step)
+        for key, value in model.given().items():
+            if key in steps.Step.model_fields and key not in ("id", "after"):
+                self.at((*place, key), self._amend, step, key, value)
+        return step
+
+    def _amend(self, step: Step, key: str, value: Any) -> None:
+        if key in _SWITCHES and not hasattr(type(step), key):
+            raise FlowError(f"'{key}' is for steps that give rows.")
+        method = getattr(step, key)
+        try:
+            if key == "when" or isinstance(value, str):
+                for argument in steps.listed(value):
+                    method(argument)
+            elif value is True:
+                method()
+            elif key == "as_asset" and value:
+                method(self._scope.value(value))
+            elif value:
+                method(**value)
+        except StepError as error:
+            raise FlowError(error.cause) from None
+
+
+def _try(key: str, value: Any) -> None:
+    with collecting():
+        Flow("trial", **{key: value})

@@ -1,0 +1,313 @@
+"""A model for each verb, which makes the one call that it stands for.
+
+A step's first key is its verb, with the call's first argument. Its other keys are the keywords.
+"""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Union
+
+from pydantic import Discriminator, Field, Tag, create_model
+
+from airflow_flowopt.authoring.yaml_flows.functions import Callee, Expression, TableTraits
+from airflow_flowopt.authoring.yaml_flows.values import (
+    CountOrText,
+    Duration,
+    Model,
+    Names,
+    Value,
+    Values,
+)
+from airflow_flowopt.model.files import ReadOptions, WriteOptions
+from airflow_flowopt.model.operations import JoinKind, WriteMode
+from airflow_flowopt.model.schema_policy import Response
+
+if TYPE_CHECKING:
+    from airflow_flowopt.authoring.yaml_flows.scope import Scope
+
+
+class Hint(Model):
+    name: str | None = None
+    cost: float | None = None
+    selectivity: float | None = None
+    rows: float | None = None
+    engine: str | None = None
+
+
+class Options(Model):
+    retries: int | None = None
+    pool: str | None = None
+    queue: str | None = None
+    execution_timeout: Duration | None = None
+    keep: bool | None = None
+
+
+class SchemaPolicy(Model):
+    policy: Response | None = None
+    columns: dict[str, Response] | None = None
+
+
+class Step(Model):
+    verb: ClassVar[str]
+
+    id: str | None = None
+    """What other steps of this file call it."""
+    after: Names = []
+    """The ids of steps that must finish first."""
+    hint: Hint | None = None
+    options: Options | None = None
+    when: bool | str | list[str] | None = Field(default=None, union_mode="left_to_right")
+    as_asset: bool | Values = False
+    on_schema_change: Response | SchemaPolicy | None = None
+    skip_if_empty: bool = False
+    checkpoint: bool = False
+    recovery_point: bool = False
+    reuse: bool = False
+    replicate: bool = False
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, getattr(self, self.verb))
+
+    def call(self, scope: Scope, /, *arguments: Any, **keywords: Any) -> Any:
+        method = getattr(self.owner(scope), self.verb)
+        return method(*arguments, **self.keywords(), **keywords)
+
+    def owner(self, scope: Scope) -> Any:
+        return scope.flow
+
+    def keywords(self) -> dict[str, Any]:
+        return self.given(self.verb, "arguments", *OnRows.model_fields)
+
+
+class OnRows(Step):
+    input: str | None = Field(default=None, alias="from")
+    """The id of the step whose rows it takes. By default, the nearest above that gives rows."""
+
+    def owner(self, scope: Scope) -> Any:
+        return scope.rows(self.input)
+
+
+class _Passing(Model):
+    arguments: Values = Field(default={}, alias="with")
+    """Keywords for the call."""
+
+
+def _file_options(options: type[ReadOptions | WriteOptions]) -> Any:
+    as_written = {"types": dict[str, str], "null": Names, "columns": Names}
+    as_written |= {"sheet": Value} if options is ReadOptions else {}
+    keys: dict[str, Any] = {
+        field.name: (as_written.get(field.name, field.type) | None, None)  # type: ignore[operator]
+        for field in fields(options)
+        if not field.metadata.get("internal")
+    }
+    return create_model(options.__name__, __base__=Model, conn_id=(str | None, None), **keys)
+
+
+class Read(Step, _file_options(ReadOptions)):  # type: ignore[misc]
+    read: str
+
+
+class ReadTable(Step):
+    read_table: str
+    conn_id: str
+
+
+class ReadQuery(Step):
+    read_query: str
+    conn_id: str
+
+
+class Source(Step):
+    source: Callee
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, scope.callee(self.source))
+
+
+class Sql(Step):
+    sql: str
+    """A query, or the path of a `.sql` file."""
+    inputs: Names | dict[str, Callee] = []
+    """Ids of steps, or a mapping from the query's names to ids and to functions."""
+
+    def add(self, scope: Scope) -> Any:
+        return scope.flow.sql(self.sql, **scope.inputs(self.inputs))
+
+
+class Sink(Step):
+    sink: Callee
+    inputs: Names | dict[str, str] = []
+    """Ids of steps, or a mapping from the function's parameters to ids."""
+
+    def add(self, scope: Scope) -> Any:
+        return scope.flow.sink(scope.callee(self.sink), **scope.inputs(self.inputs))
+
+
+class Task(Step, _Passing):
+    task: Callee
+    """An Airflow operator's class, or a TaskFlow function."""
+    name: str | None = None
+    pure: bool | None = None
+    idempotent: bool | None = None
+    reads: Names | None = None
+    writes: Names | None = None
+    cost: float | None = None
+    selectivity: float | None = None
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, scope.callee(self.task), **scope.value(self.arguments))
+
+
+class Derive(OnRows):
+    derive: str | dict[str, Expression] | list[Callee | dict[str, Expression]]
+    """Columns, or a function that returns a record, or a list of that function and columns."""
+
+    def add(self, scope: Scope) -> Any:
+        parts = self.derive if isinstance(self.derive, list) else [self.derive]
+        records = [scope.callee(part) for part in parts if not isinstance(part, dict)]
+        columns = [pair for part in parts if isinstance(part, dict) for pair in part.items()]
+        return self.call(scope, *records, **{name: scope.expression(v) for name, v in columns})
+
+
+class Filter(OnRows):
+    filter: Expression
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, scope.expression(self.filter))
+
+
+class Rejects(Step):
+    rejects: str
+    """The id of a step that rejects rows."""
+
+    def add(self, scope: Scope) -> Any:
+        return scope.rows(self.rejects).rejects
+
+
+class Select(OnRows):
+    select: Names
+
+
+class Drop(OnRows):
+    drop: Names
+
+
+class Rename(OnRows):
+    rename: dict[str, str]
+    """From each new name to the old one."""
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, **self.rename)
+
+
+class Explode(OnRows):
+    explode: str
+
+
+class Join(OnRows):
+    join: str
+    on: Names | dict[str, str]
+    how: JoinKind | None = None
+    suffix: str | None = None
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, scope.rows(self.join))
+
+
+class Aggregate(OnRows):
+    aggregate: dict[str, Expression] | None
+    by: Names | None = None
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, **(self.aggregate or {}))
+
+
+class UnionOf(OnRows):
+    union: Names
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, *map(scope.rows, listed(self.union)))
+
+
+class Distinct(OnRows):
+    distinct: Names | None
+    """The key, or nothing for whole rows."""
+    order_by: Names | None = None
+
+
+class Sort(OnRows):
+    sort: Names
+
+
+class Limit(OnRows):
+    limit: CountOrText
+
+
+class Apply(OnRows, TableTraits):
+    apply: Callee
+
+    def add(self, scope: Scope) -> Any:
+        return self.call(scope, scope.callee(self.apply))
+
+
+class Check(OnRows):
+    check: str | None
+    unique: Names | None = None
+
+
+class Write(OnRows, _file_options(WriteOptions)):  # type: ignore[misc]
+    write: str
+
+
+class WriteTable(OnRows):
+    write_table: str
+    conn_id: str
+    mode: WriteMode
+    key: Names | None = None
+    where: str | None = None
+
+
+class Pipe(OnRows, _Passing):
+    pipe: str
+    """A function that takes rows and adds steps."""
+    args: list[Value] = []
+
+    def add(self, scope: Scope) -> Any:
+        steps, arguments = scope.callee(self.pipe), scope.value(self.args)
+        return self.owner(scope).pipe(steps, *arguments, **scope.value(self.arguments))
+
+
+class Operator(OnRows, _Passing):
+    operator: str
+    """One that an installed package adds, such as `split_sentences`."""
+
+    def add(self, scope: Scope) -> Any:
+        return getattr(self.owner(scope), self.operator)(**scope.value(self.arguments))
+
+
+VERBS: dict[str, type[Step]] = {
+    "read": Read, "read_table": ReadTable, "read_query": ReadQuery, "source": Source, "sql": Sql,
+    "derive": Derive, "filter": Filter, "rejects": Rejects, "select": Select, "drop": Drop,
+    "rename": Rename, "explode": Explode, "join": Join, "aggregate": Aggregate, "union": UnionOf,
+    "distinct": Distinct, "sort": Sort, "limit": Limit, "apply": Apply, "check": Check,
+    "pipe": Pipe, "operator": Operator, "write": Write, "write_table": WriteTable, "sink": Sink,
+    "task": Task,
+}  # fmt: skip
+for _verb, _model in VERBS.items():
+    _model.verb = _verb
+
+
+def listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+def _tag(given: Any) -> str | None:
+    return next((f"<{key}>" for key in given if key in VERBS), None)
+
+
+if TYPE_CHECKING:
+    AnyStep = Step
+else:
+    _TAGGED = tuple(Annotated[model, Tag(f"<{verb}>")] for verb, model in VERBS.items())
+    AnyStep = Annotated[Union[_TAGGED], Discriminator(_tag)]  # noqa: UP007
