@@ -53,7 +53,7 @@ class Step(Model):
 
     id: str | None = None
     """What other steps of this file call it."""
-    after: Names = []
+    after: Names = Field(default=[])
     """The ids of steps that must finish first."""
     hint: Hint | None = None
     options: Options | None = None
@@ -128,7 +128,7 @@ class Source(Step):
 class Sql(Step):
     sql: str
     """A query, or the path of a `.sql` file."""
-    inputs: Names | dict[str, Callee] = []
+    inputs: Names | dict[str, Callee] = Field(default=[])
     """Ids of steps, or a mapping from the query's names to ids and to functions."""
 
     def add(self, scope: Scope) -> Any:
@@ -137,7 +137,7 @@ class Sql(Step):
 
 class Sink(Step):
     sink: Callee
-    inputs: Names | dict[str, str] = []
+    inputs: Names | dict[str, str] = Field(default=[])
     """Ids of steps, or a mapping from the function's parameters to ids."""
 
     def add(self, scope: Scope) -> Any:
@@ -271,7 +271,7 @@ class WriteTable(OnRows):
 class Pipe(OnRows, _Passing):
     pipe: str
     """A function that takes rows and adds steps."""
-    args: list[Value] = []
+    args: list[Value] = Field(default=[])
 
     def add(self, scope: Scope) -> Any:
         steps, arguments = scope.callee(self.pipe), scope.value(self.args)
