@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from airflow_flowopt.authoring.flow import Flow
     from airflow_flowopt.authoring.together import plan_together
     from airflow_flowopt.authoring.udf import udf
+    from airflow_flowopt.authoring.yaml_flows.building import load_flow
+    from airflow_flowopt.authoring.yaml_flows.folders import load_dags
     from airflow_flowopt.model.errors import FlowError
     from airflow_flowopt.rewriting.annotations import annotate
     from airflow_flowopt.rewriting.rewrite import optimize
@@ -21,6 +23,8 @@ __all__ = [
     "annotate",
     "constant",
     "kinds",
+    "load_dags",
+    "load_flow",
     "one_of",
     "optimize",
     "option",
@@ -36,6 +40,8 @@ _HOMES = {
     "FlowError": "model.errors",
     "annotate": "rewriting.annotations",
     "constant": "authoring.bindings",
+    "load_dags": "authoring.yaml_flows.folders",
+    "load_flow": "authoring.yaml_flows.building",
     "one_of": "authoring.alternatives",
     "optimize": "rewriting.rewrite",
     "option": "authoring.alternatives",

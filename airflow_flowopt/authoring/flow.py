@@ -20,6 +20,7 @@ from airflow_flowopt.authoring.signatures import Role
 from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
 from airflow_flowopt.authoring.task_sharing import described
 from airflow_flowopt.authoring.udf import describe
+from airflow_flowopt.model import limits
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError, suggest
 from airflow_flowopt.model.files import read_options
@@ -253,6 +254,8 @@ class Flow:
         """Make a step's operation, and blame the author's line for anything wrong with it."""
         origin = authors_line()
         try:
+            if len(self.drafts) >= limits.STEPS:
+                raise limits.exceeded(f"The flow '{self.id}'", limits.STEPS, "steps", "Split it.")
             for given in (step for step in self.own(inputs) if not isinstance(step, Rows)):
                 raise FlowError(f"'{given.draft.wished_name}' gives no rows.")
             draft = Draft(operation(), tuple(step.draft for step in inputs), origin)

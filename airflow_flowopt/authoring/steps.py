@@ -10,6 +10,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from airflow_flowopt.authoring.bad_rows import rejects_of_read
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.extensions import extension
 from airflow_flowopt.authoring.policies import engine_named
@@ -178,7 +179,9 @@ class Rows(Step):
 
     @property
     def rejects(self) -> Rows:
-        """The rows on which this step's function failed, with a column `reason`."""
+        """The rows that this step's function failed on, or its read left out, with a `reason`."""
+        if isinstance(self.draft.operation, op.Read):
+            return Rows(self.flow, rejects_of_read(self.flow, self.draft))
         rejecting = [f for f in op.functions_in(self.draft.operation) if f.on_error == "reject"]
         self._require(len(rejecting) == 1, 'Rejects come from one function with on_error="reject".')
         for draft in self.flow.drafts:

@@ -78,7 +78,10 @@ class Traits:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Traits":
-        return cls()._with("udf", options, [field.name for field in fields(cls)])
+        return cls().adding(options)
+
+    def adding(self, options: Mapping[str, Any]) -> "Traits":
+        return self._with("udf", options, [field.name for field in fields(self)])
 
     def declaring(self, options: Mapping[str, Any]) -> "Traits":
         """With the keywords of `apply`, which outrank those of `udf`."""

@@ -130,6 +130,12 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
     return decorate if function is None else decorate(function)
 
 
+def with_settings(function: Callable[..., Any], options: Mapping[str, Any]) -> Udf[..., Any]:
+    """The function with more keywords of `udf`, beside those of its decorator."""
+    inner = _as_udf(function)
+    return Udf(inner._target, inner._traits.adding(options), inner._bound, inner._local_types)
+
+
 def declaring(function: Callable[..., Any], options: Mapping[str, Any]) -> Udf[..., Any]:
     """The function with what a call of `apply` adds to its traits."""
     inner = _as_udf(function)

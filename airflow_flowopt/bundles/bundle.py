@@ -129,7 +129,7 @@ def _still_standing(locks: Mapping[str, Adopted], code: Snapshot) -> dict[str, A
         name: lock
         for name, lock in locks.items()
         if name.endswith(SUFFIX)
-        and f"{name.removesuffix(SUFFIX)}.py" in code.files
+        and any(name.removesuffix(SUFFIX) + end in code.files for end in (".py", ".yaml", ".yml"))
         and lock.replaces == _hash_of(name, code)
     }
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from airflow_flowopt.authoring.locks import file
+from airflow_flowopt.authoring.yaml_flows import SUFFIXES, is_yaml, looks_like_a_flow
 
 _SECONDS_A_FILE, _SECONDS_IN_ALL = 30, 120
 _SIGNS_OF_A_FLOW = (b"flowopt", b"to_dag(", b"to_task_group(")
@@ -54,9 +55,12 @@ def main() -> None:
     folder, results = map(Path, sys.argv[1:])
     sys.path.append(str(folder))
     # Only what Airflow itself would import: an ignored script may do anything.
-    for path in sorted(Path(found.path) for found in find_file_dag_definitions(folder, [".py"])):
+    for path in sorted(each.path for each in find_file_dag_definitions(folder, [".py", *SUFFIXES])):
         text = path.read_bytes().lower()
-        if b"airflow" in text and b"dag" in text and any(s in text for s in _SIGNS_OF_A_FLOW):
+        has_signs = (
+            b"airflow" in text and b"dag" in text and any(s in text for s in _SIGNS_OF_A_FLOW)
+        )
+        if looks_like_a_flow(path) if is_yaml(path) else has_signs:
             fork = multiprocessing.get_context("fork")
             child = fork.Process(target=_relock, args=(path, folder, results))
             child.start()

@@ -48,7 +48,7 @@ def _value(name: str, metavar: str, help: str, **more: Any) -> Option:
     return name, {"help": help, "metavar": metavar, **more}
 
 
-_FILE = _value("file", "FILE", "a Python file that makes a Flow")
+_FILE = _value("file", "FILE", "a Python file that makes a Flow, or a YAML flow")
 _OF_A_RUN = (
     _FILE,
     _value("--flow", "ID", "which flow, if the file has several"),

@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from airflow_flowopt.authoring.yaml_flows import is_yaml
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.rewriting.history import RunHistory, history_of
 from airflow_flowopt.rewriting.rewrite import as_written
@@ -16,6 +17,10 @@ def load_dags(file: Path, only: str | None = None) -> list[Any]:
     if not file.is_file():
         nearby = [path.name for path in file.parent.glob("*.py")]
         raise FlowError(f"There is no file '{file}'.{suggest(file.name, nearby)}")
+    if is_yaml(file):
+        raise FlowError(
+            f"'{file}' holds a flow, which is optimized already. See `flowopt explain`."
+        )
     sys.path.append(os.fspath(file.resolve().parent))
     sys.dont_write_bytecode = True
     with redirect_stdout(sys.stderr), as_written():

@@ -16,6 +16,7 @@ from airflow.sdk import DAG
 from airflow_flowopt.authoring.flow import Flow, collecting
 from airflow_flowopt.authoring.policies import overridden
 from airflow_flowopt.authoring.rehearsal.run_settings import moment, refuse_misspelt
+from airflow_flowopt.authoring.yaml_flows import is_yaml
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.operators.local import Request
@@ -60,9 +61,14 @@ def request_of(arguments: Namespace, dag: DAG) -> Request:
 
 def _flows_in(file: Path) -> list[Flow]:
     if not file.is_file():
-        nearby = [path.name for path in file.parent.glob("*.py")]
+        nearby = [p.name for p in file.parent.glob("*") if p.suffix == ".py" or is_yaml(p)]
         raise FlowError(f"There is no file '{file}'.{suggest(file.name, nearby)}")
     file = file.resolve()
+    if is_yaml(file):
+        from airflow_flowopt.authoring.yaml_flows.building import flows_in
+
+        with redirect_stdout(sys.stderr):
+            return flows_in(file)
     # As in Airflow, the module cannot be imported by name, but its neighbours can.
     loader = SourceFileLoader(f"flow_{digest(str(file))}", str(file))
     spec = spec_from_loader(loader.name, loader)

@@ -12,6 +12,7 @@ from airflow_flowopt.authoring.locks import file
 from airflow_flowopt.authoring.locks.following import IgnoredLock, fresh_lock
 from airflow_flowopt.authoring.locks.statistics import knowledge_at_hand
 from airflow_flowopt.authoring.locks.updating import updated
+from airflow_flowopt.authoring.yaml_flows import SUFFIXES
 from airflow_flowopt.cli.loading import NoFlow, load_flows
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.optimizer.proposals import proposal
@@ -31,6 +32,8 @@ def lock(arguments: Namespace) -> None:
     for source in dict.fromkeys(flow.file for flow in flows):
         # A module that makes flows for several DAG files has others than these in its lock.
         are_all = arguments.flow is None and Path(source) == Path(arguments.file).resolve()
+        # And `a.py` and `a.yaml` share one lock file.
+        are_all &= sum(Path(source).with_suffix(s).exists() for s in (".py", *SUFFIXES)) < 2
         _write(file.path_beside(source), [flow for flow in flows if flow.file == source], are_all)
 
 

@@ -15,6 +15,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
+from airflow_flowopt.model import limits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.templates import JINJA, fill
 
@@ -260,9 +261,14 @@ def _blanked(sql: str) -> str:
 
 def _tokens(sql: str) -> list[Token]:
     try:
-        return sqlglot.tokenize(sql, read="duckdb")
+        tokens = sqlglot.tokenize(sql, read="duckdb")
     except SqlglotError:
         raise FlowError(f"A quote or comment is not closed in: {sql.strip()}") from None
+    if len(tokens) > limits.SQL_DEPTH and any(
+        depth > limits.SQL_DEPTH for _, depth in _depths(tokens, _OPENERS, _CLOSERS)
+    ):
+        raise limits.exceeded("The SQL", limits.SQL_DEPTH, "levels of nesting", "Split it.")
+    return tokens
 
 
 def _word(token: Token) -> str:

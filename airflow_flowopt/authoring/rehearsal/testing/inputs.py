@@ -135,6 +135,9 @@ def _options_for(operation: op.Operation, fixture: str) -> ReadOptions:
         return replace(options, format=None, compression=None)
     return ReadOptions(
         types=options.types,
+        on_error=options.on_error,
+        max_rejects=options.max_rejects,
+        rejected=options.rejected,
         date_format=options.date_format,
         timestamp_format=options.timestamp_format,
     )
