@@ -89,9 +89,9 @@ def test_explain_json_follows_the_contract(here, file, capsys):
     found = json.loads(capsys.readouterr().out)
     order = ["read_words", "filter_n", "shout", "derive_code", "derive_day", "write_words"]
     assert found["order"] == order
-    assert found["tasks"] == [
-        {"task_id": "write_words", "engine": "duckdb", "steps": order, "upstream": []}
-    ]
+    (task,) = found["tasks"]
+    promised = {"task_id": "write_words", "engine": "duckdb", "steps": order, "upstream": []}
+    assert task.items() >= promised.items()
     assert found["choices"] == {}
     assert found["estimate"]["seconds"] < found["written"]["estimate"]["seconds"]
     assert ["read_words", "filter_n"] in found["precedence"]

@@ -169,9 +169,10 @@ def test_a_token_in_a_url_reaches_no_plan():
     flow = Flow("secret")
     flow.read("https://me:hunter22@example.org/a.csv?token=opensesame").write("out.csv")
     flow.sql("FROM read_csv('https://example.org/b.csv?t=opensesame')").write("more.csv")
-    task = flow.to_dag().get_task("write_more")
-    assert "example.org" in task.doc_json
-    assert not any(secret in task.doc_json + task.doc_md for secret in ("hunter22", "opensesame"))
+    dag = flow.to_dag()
+    shown = repr([dag.doc_md, *((t.task_id, t.doc_json, t.doc_md, t.inlets) for t in dag.tasks)])
+    assert "example.org/b.csv" in shown
+    assert not any(secret in shown for secret in ("hunter22", "opensesame"))
 
 
 PARSE = """

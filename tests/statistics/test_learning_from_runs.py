@@ -176,7 +176,7 @@ def test_an_edit_resets_that_step_alone(here):
 
 def test_a_retry_uses_the_tuning_that_was_recorded(here):
     spies = Spies(a={"pure": True, "cost": 1e-6}, b={"pure": True, "cost": 1e-4})
-    flow = here.flow()
+    flow = here.flow(disabled_rules=["resume_calls"])  # Or the retry would make no call to count.
     rows = here.table(flow, a=keeping(1), b=keeping(20)).filter(spies.a).filter(spies.b)
     rows.check("count(*) = 0").write("out.csv")
     for run_id, calls in [("one", (ROWS, ROWS)), ("one", (ROWS, ROWS)), ("two", (ROWS / 20, ROWS))]:
