@@ -234,7 +234,8 @@ def test_an_interrupt_stops_the_executors_work(here, spark):
     def endless(n: int, task: int) -> int:
         note(started, os.getpid())
         os.kill(task, signal.SIGALRM)
-        time.sleep(600)
+        time.sleep(120)
+        note(started, "was not stopped")
         return n
 
     step = here.table(on_spark(here), n=[1]).derive(m=endless.bind(task=constant(os.getpid())))

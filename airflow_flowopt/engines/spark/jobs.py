@@ -40,7 +40,8 @@ class Jobs:
         except BaseException as error:
             if isinstance(error, Exception) and _is_sparks(error):
                 raise verdict(error, self._cluster) from None
-            if not isinstance(error, Declined | DataFault):
+            if not isinstance(error, Declined | DataFault | FlowError):
+                self._leave_call()
                 self._interrupt()
             raise
 
@@ -111,6 +112,13 @@ class Jobs:
             for name in self._views:
                 self._spark.catalog.dropTempView(name)
         self.exchange.remove()
+
+    def _leave_call(self) -> None:
+        """Java is still busy with this thread's call, and would take no other until that ends."""
+        if self._cluster.mode != "connect":
+            with suppress(Exception):
+                gateway: Any = self._spark.sparkContext._gateway
+                gateway._gateway_client.get_thread_connection().close()
 
     def _interrupt(self) -> None:
         with suppress(Exception):

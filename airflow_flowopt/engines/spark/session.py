@@ -61,6 +61,8 @@ def spark_session(cluster: Cluster, site: Site, name: str) -> Iterator[SparkSess
     """A session whose executors are given back at the end. Inside another, it is that one."""
     # Only Arrow passes between Spark and Python here.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    # A server could have it on, and would then misread every text in a statement.
+    warnings.filterwarnings("ignore", "The SQL config 'spark.sql.parser.escapedStringLiterals'")
     if _java_parents - {os.getpid()}:
         raise Declined("this is a fork of the process that talks to Spark")
     if cluster.url in _open:
