@@ -72,9 +72,8 @@ def recompute_missing(
         try:
             is_same = _key(place, name, given, may_open=True) == recorded.get(name, "")
         except FlowError as error:
-            raise _to_clear(
-                program.shape, name, first, f"of this: {str(error).rstrip('.')}"
-            ) from None
+            why = f"of this: {str(error).splitlines()[0].rstrip('.')}"
+            raise _to_clear(program.shape, name, first, why) from None
         if not is_same:
             why = "a source, parameter or step that it was made from has changed since"
             raise _to_clear(program.shape, name, None, why)
