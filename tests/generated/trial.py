@@ -19,6 +19,7 @@ from airflow_flowopt.runtime import catalog, segment
 from airflow_flowopt.runtime.execution import adapting, stage
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.program import Limits, Program
+from airflow_flowopt.runtime.schemas import files
 from airflow_flowopt.runtime.store import Store
 from tests.generated.generator import CALLS, Generator, World
 from tests.generated.interpreter import CheckFailed
@@ -77,7 +78,7 @@ class Trials:
                 (segment, "open_session", lambda *_: _lent(db)),
                 (tuning, "plan", self._planning(tuning.plan)),
                 (catalog, "bind", self._remembering(catalog.bind)),
-                (catalog, "scan", self._scanning(catalog.scan)),
+                (files, "scan", self._scanning(files.scan)),
                 (catalog.DataCatalog, "distinct_in", lambda *_: {}),
                 (stage, "count_rows", lambda *_: None),
                 (History, "leave", lambda *_: None),
