@@ -21,6 +21,8 @@ class Embedded:
         self.name: str = place["name"]
         self.task_ids: Mapping[str, str] = place["task_ids"]
         self.rewritten: bool = place["rewritten"]
+        self.base: str = place.get("base", "")
+        """Empty if it is the folder of the DAG's file."""
         shape = document["plan"]["content"]["shape"]
         self.optimized: bool = shape.get("optimized", True)
         self.tasks_key = digest([(s["task_id"], s["steps"]) for s in shape["segments"]])

@@ -1,5 +1,6 @@
 """What Airflow's database says of a DAG's versions, runs and tries."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
+from airflow.models.dag import DagModel
 from airflow.models.dag_version import DagVersion
 from airflow.models.dagrun import DagRun
 from airflow.models.serialized_dag import SerializedDagModel
@@ -17,6 +19,7 @@ from sqlalchemy import select
 from airflow_flowopt.ui.embedded import Embedded, embedded_in
 
 _ENDED = ("success", "failed")
+_MOST_BESIDE = 200
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,24 @@ def flows_of(dag_id: str, version: UUID | None = None) -> tuple[Embedded, ...]:
     return _flows_in(*found) if found else ()
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def _flows_in(serialized_id: UUID, _content: str) -> tuple[Embedded, ...]:
     """Airflow rewrites a version in place until it has run, so the content is part of the key."""
     with create_session(scoped=False) as session:
         model = session.get(SerializedDagModel, serialized_id)
         return tuple(embedded_in(model.data)) if model and model.data else ()
+
+
+def dags_beside(dag_id: str, readable: Collection[str]) -> tuple[str, list[str]]:
+    """The folder of a DAG's file, and the other DAGs of that folder."""
+    with create_session(scoped=False) as session:
+        file = session.scalar(select(DagModel.fileloc).where(DagModel.dag_id == dag_id))
+        folder = os.path.dirname(file or "")
+        inside = DagModel.fileloc.startswith(os.path.join(folder, ""), autoescape=True)
+        query = select(DagModel.dag_id, DagModel.fileloc).where(inside, ~DagModel.is_stale)
+        rows = session.execute(query.order_by(DagModel.dag_id)).all()
+    beside = (name for name, file in rows if os.path.dirname(file) == folder and name != dag_id)
+    return folder, [name for name in beside if name in readable][:_MOST_BESIDE]
 
 
 def run_of(dag_id: str, run_id: str) -> Run | None:

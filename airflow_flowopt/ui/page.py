@@ -28,6 +28,7 @@ _SCRIPTS = (
         "charts",
         "insights",
         "what_if",
+        "lineage",
     ),
     *("plan_page", "states", "run_page", "main"),
 )

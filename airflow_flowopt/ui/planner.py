@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _RUNS_SEARCHED = 5
 # Running tasks talk to this server too, so planning never takes more than one of its threads.
-_planning = threading.RLock()
+planning = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Planner:
 
     def what_if(self, asked: WhatIf) -> View:
         flow, evidence = self.flow, self._planned[0]
-        with _planning:
+        with planning:
             return what_if(flow.written, flow.shape, evidence, asked, rewritten=flow.rewritten)
 
     def _by(self, evidence: Evidence, work: Callable[[Catalog], Result]) -> Result:
-        with _planning, replayed(self.flow.written, evidence) as catalog:
+        with planning, replayed(self.flow.written, evidence) as catalog:
             return work(catalog)
 
 

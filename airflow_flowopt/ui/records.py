@@ -1,6 +1,7 @@
 """What a flow's runs have left in the store. A store that cannot be read only costs detail."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from uuid import UUID
@@ -10,9 +11,13 @@ from upath import UPath
 
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.paths import is_url
+from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.operators import settings
 from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.schemas.archive import Archive, Stopped
+from airflow_flowopt.runtime.schemas.identity import Read, read_key
 from airflow_flowopt.runtime.store import Store
 from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
 from airflow_flowopt.ui.embedded import Embedded
@@ -29,6 +34,23 @@ def knowledge_of(flow: Embedded) -> Knowledge:
     except FlowError:
         known = Knowledge()
     return replace(known, models={**flow.locked, **known.models})
+
+
+def schemas_of(flow: FlowSpec) -> dict[str, Schema]:
+    found = {}
+    for step in flow.steps:
+        with suppress(FlowError):
+            if isinstance(read := step.operation, Read) and (
+                snapshot := Archive(_store()).latest(flow.id, read_key(read))
+            ):
+                found[step.name] = snapshot.schema
+    return found
+
+
+def stopped_changes(flow: Embedded) -> list[Stopped]:
+    with suppress(FlowError):
+        return Archive(_store()).stopped(flow.written.id)
+    return []
 
 
 def trace_of(dag_id: str, flow: Embedded, run: Run, attempt: Try) -> TaskTrace | None:

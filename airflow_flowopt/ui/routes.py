@@ -1,10 +1,11 @@
 """The plugin's routes. Airflow leaves these open, so the app itself demands access to the DAG."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
+from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import requires_access_dag
+from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
@@ -12,9 +13,10 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.ui import metadata, records
 from airflow_flowopt.ui.embedded import Embedded
 from airflow_flowopt.ui.history_view import PastRun, history_view
+from airflow_flowopt.ui.lineage_view import lineage_view, planned_view
 from airflow_flowopt.ui.page import served_page
 from airflow_flowopt.ui.plan_view import View
-from airflow_flowopt.ui.planner import planner_of
+from airflow_flowopt.ui.planner import planner_of, planning
 from airflow_flowopt.ui.run_view import run_view
 from airflow_flowopt.ui.what_if import WhatIf
 
@@ -69,6 +71,32 @@ def plan(dag_id: str, deployed: Deployed) -> JSONResponse:
 @app.get("/dags/{dag_id}/insights")
 def insights(dag_id: str, deployed: Deployed) -> JSONResponse:
     return _answer(planner_of(dag_id, deployed).insights)
+
+
+def _readable(user: GetUserDep) -> set[str]:
+    return get_auth_manager().get_authorized_dag_ids(user=user)
+
+
+Readable = Annotated[set[str], Depends(_readable)]
+
+
+@app.get("/dags/{dag_id}/lineage")
+def lineage(dag_id: str, deployed: Deployed, readable: Readable) -> JSONResponse:
+    with planning:
+        return _answer(lineage_view(dag_id, deployed, readable))
+
+
+@app.get("/dags/{dag_id}/planned-change")
+def planned_change(
+    dag_id: str,
+    deployed: Deployed,
+    readable: Readable,
+    step: str,
+    kind: Literal["added", "dropped", "renamed", "retyped"],
+    column: str = "",
+) -> JSONResponse:
+    with planning:
+        return _answer(planned_view(dag_id, deployed, readable, step, kind, column.strip()))
 
 
 @app.post("/dags/{dag_id}/what-if")

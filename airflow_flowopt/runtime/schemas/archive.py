@@ -51,6 +51,9 @@ class Stopped:
     def headline(self) -> str:
         return f"The schema of '{self.source}' has changed"
 
+    def command(self, repair: int) -> str:
+        return f"flowopt accept {self.id}" + f" --repair {repair}" * (repair > 1)
+
     def __str__(self) -> str:
         lines = [f"{self.headline}."]
         lines += (f"  - {finding.change}: {finding.effect}" for finding in self.findings)
@@ -58,7 +61,7 @@ class Stopped:
             lines.append("No repair makes the flow valid. Restore the source, or edit the flow.")
         for number, repair in enumerate(self.repairs, start=1):
             lines.append(f"{'Or' if number > 1 else 'Proposed repair'}: {repair}.")
-            lines.append(f"  flowopt accept {self.id}" + f" --repair {number}" * (number > 1))
+            lines.append(f"  {self.command(number)}")
         return "\n".join(lines)
 
 

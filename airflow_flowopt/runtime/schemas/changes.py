@@ -40,6 +40,8 @@ class Change:
     """Its types."""
     is_certain: bool = True
     """False for what is only concluded from a likeness."""
+    read_as: str = ""
+    """DuckDB's name for the new type, where `after` is a database's."""
 
     def __str__(self) -> str:
         what = f"column '{self.column}'" if self.column else "the source"
@@ -87,16 +89,16 @@ def column_changes(snapshot: Snapshot, found: Found, precedent: Precedent) -> li
             gone.remove(old)
             added.remove(new)
     changes += (Change("dropped", old.name, before=old.shown_type) for old in gone)
-    changes += (Change("added", new.name, after=new.shown_type) for new in added)
+    changes += (Change("added", new.name, after=new.shown_type, read_as=new.type) for new in added)
     for known, there in pairs:
         if there and known.is_settled and not keeps_type(known, there, found):
-            changes.append(type_change(known.name, known.shown_type, there.shown_type))
+            changes.append(type_change(known.name, known.shown_type, there.shown_type, there.type))
     return changes
 
 
-def type_change(column: str, before: str, after: str) -> Change:
+def type_change(column: str, before: str, after: str, read_as: str = "") -> Change:
     kind: Kind = "resized" if _family(before) == _family(after) else "retyped"
-    return Change(kind, column, before=before, after=after)
+    return Change(kind, column, before=before, after=after, read_as=read_as)
 
 
 def keeps_reading(change: Change) -> bool:

@@ -73,14 +73,17 @@ class Checker:
         return str(found).splitlines()[0] if isinstance(found, FlowError) else ""
 
     def use_of(self, column: str, *schemas: Schema) -> Use | None:
+        lineage = self.lineage(*schemas)
+        return lineage and lineage.use_of(self._reads, column)
+
+    def lineage(self, *schemas: Schema) -> Lineage | None:
         """By the first of these on which the flow is valid, or at least its names are."""
         for schema in schemas:
             if isinstance(found := self._with(schema), Lineage):
-                return found.use_of(self._reads, column)
+                return found
         for schema in schemas:
             with suppress(FlowError):
-                lineage = Lineage(self._flow, Supposed(self._schemas(schema)))
-                return lineage.use_of(self._reads, column)
+                return Lineage(self._flow, Supposed(self._schemas(schema)))
         return None
 
     def _with(self, schema: Schema) -> Lineage | FlowError:

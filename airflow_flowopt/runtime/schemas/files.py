@@ -62,14 +62,15 @@ class Files:
 
     def as_seen(self, columns: Sequence[tuple[Field, Field | None]]) -> Scan:
         values = ", ".join(
-            f"{_cast(there, seen.type) if there else f'NULL::{seen.type}'} AS {identifier(seen.name)}"
+            (_cast(there, seen.type) if there else f"NULL::{seen.type}")
+            + f" AS {identifier(seen.name)}"
             for seen, there in columns
         )
         sql = f"SELECT {values} FROM ({self.scan.sql})"
         return replace(self.scan, sql=sql, schema=schema_of(tuple(seen for seen, _ in columns)))
 
     def _scanned(self, scanner: Scanner, options: ReadOptions, snapshot: Snapshot | None) -> Scan:
-        """Text is read again if it looked like something else, since a cast would not restore it."""
+        """Text that looked like something else is read again: a cast would not restore it."""
         declared = {name.lower() for name, _ in options.types}
 
         def with_texts(names: Sequence[str]) -> Scan:

@@ -60,11 +60,16 @@ def feeds(write: op.Operation, read: op.Operation, base: str) -> bool:
     return False
 
 
+def gives_rejects(read: Read) -> bool:
+    """Such a read's columns are ours, and not the source's."""
+    return isinstance(read, op.Read) and read.options.rejected
+
+
 def outside_reads(flow: FlowSpec, base: str) -> dict[str, Read]:
     """What a run has just written itself changes only when the flow does."""
     found = {}
     for step in flow.steps:
-        if isinstance(read := step.operation, Read):
+        if isinstance(read := step.operation, Read) and not gives_rejects(read):
             earlier = (flow.by_name[name].operation for name in flow.upstream([step.name]))
             if not step.predecessors or not any(feeds(each, read, base) for each in earlier):
                 found[step.name] = read

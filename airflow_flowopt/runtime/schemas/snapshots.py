@@ -48,7 +48,7 @@ class Snapshot:
     columns: tuple[Field, ...]
     """As the flow sees them."""
     left_out: tuple[str, ...] = ()
-    parts: Parts = Parts()  # noqa: RUF009 (frozen, and left out of JSON as a default)
+    parts: Parts = Parts()
     oid: int = 0
     place: str = ""
     """A hash of the rendered name. Another day's file that is not there yet was not dropped."""
@@ -125,6 +125,9 @@ def presented(snapshot: Snapshot, found: Found) -> list[tuple[Field, Field | Non
     for there in (column for column in found.columns if column.name in seen_as):
         known = replace(seen_as[there.name], number=there.number)
         columns.append((known if keeps_type(known, there, found) else retyped(known, there), there))
+    if snapshot.parts.names:  # Then no one source has an order for them.
+        places = {known.name: place for place, (known, _) in enumerate(pairs)}
+        columns.sort(key=lambda pair: places.get(pair[0].name, len(places)))
     for position, (known, source) in enumerate(pairs):
         if source is None and known.is_optional:
             columns.insert(position, (known, None))
@@ -137,6 +140,5 @@ def retyped(known: Field, there: Field) -> Field:
 
 def is_plain(columns: list[tuple[Field, Field | None]], found: Found) -> bool:
     """Whether the source can be read just as it is."""
-    return len(columns) == len(found.columns) and all(
-        there and (seen.name, seen.type) == (there.name, there.type) for seen, there in columns
-    )
+    seen = [(seen.name, seen.type, there and there.name) for seen, there in columns]
+    return seen == [(column.name, column.type, column.name) for column in found.columns]

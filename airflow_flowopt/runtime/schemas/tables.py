@@ -42,7 +42,8 @@ def as_seen(
     server: Server, source: Source, columns: Sequence[tuple[Field, Field | None]]
 ) -> Source:
     values = ", ".join(
-        f"{identifier(there.name) if there else f'NULL::{seen.declared}'} AS {identifier(seen.name)}"
+        (identifier(there.name) if there else f"NULL::{seen.declared}")
+        + f" AS {identifier(seen.name)}"
         for seen, there in columns
     )
     return catalog.query_source(server, f"SELECT {values} FROM {source.relation} AS source")

@@ -238,7 +238,9 @@ class Watched:
         context.archive.stop(stopped)
         # So that the next run to succeed has something to record, and withdraws the question.
         context.archive.keep(flow, self.key, stored.terms, replace(stored, version="stopped"))
-        raise SchemaChanged(stopped, str(cause or "")) from cause
+        error = SchemaChanged(stopped, str(cause or ""))
+        error.__context__ = cause  # Recovery policies go by it: the source may only be late.
+        raise error
 
     def _show_misfits(self, known: Snapshot, found: Found, findings: Sequence[Finding]) -> None:
         """In the log alone, since an error is stored."""

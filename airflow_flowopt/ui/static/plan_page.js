@@ -192,11 +192,18 @@ class PlanPage {
       const others = alternativesCard(found.alternatives, selectLabel);
       return [others, frontCard(found.pareto), proposalCard(found)];
     }, failure("Alternatives"));
+    const lineage = html("div");
     fill(
       this.cards,
-      html("div", null, cards),
+      html("div", null, cards, lineage),
       html("div", null, history, this.precedence?.element),
     );
+    if (EMBEDDED || this.plan.rewritten) return;
+    const shown = await ask("lineage", query).then((found) => {
+      this.notices.before(...found.stopped.map(stoppedNotice));
+      return found.sources.length > 0 && lineageCard(found, this.plan.name, selectLabel);
+    }, failure("Column lineage"));
+    fill(lineage, shown);
   }
 }
 

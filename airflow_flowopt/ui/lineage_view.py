@@ -1,0 +1,64 @@
+"""A flow's column lineage, from serialized DAGs and snapshots. No source is opened."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from airflow_flowopt.model.paths import absolute
+from airflow_flowopt.optimizer.column_lineage import OUTPUTS
+from airflow_flowopt.runtime.schemas import impact
+from airflow_flowopt.runtime.schemas.ecosystem import Ecosystem, Member
+from airflow_flowopt.ui import metadata, records
+from airflow_flowopt.ui.embedded import Embedded
+from airflow_flowopt.ui.plan_view import View
+
+
+def lineage_view(dag_id: str, flow: Embedded, readable: set[str]) -> View:
+    """Of other DAGs, it shows only those that are `readable`."""
+    system = _ecosystem(dag_id, flow, readable)
+    stopped = [
+        {
+            "headline": each.headline,
+            "findings": [f"{finding.change}: {finding.effect}" for finding in each.findings],
+            "repairs": [
+                {"text": str(repair), "command": each.command(number)}
+                for number, repair in enumerate(each.repairs, start=1)
+            ],
+        }
+        for each in records.stopped_changes(flow)
+    ]
+    return impact.flow_view(system, system.members[0]) | {"stopped": stopped}
+
+
+def planned_view(
+    dag_id: str, flow: Embedded, readable: set[str], step: str, kind: str, column: str
+) -> View:
+    system = _ecosystem(dag_id, flow, readable)
+    own = [each for each in impact.sources_named(system, step) if each.member is system.members[0]]
+    to = {"renamed": f"{column} (new name)", "retyped": "another type"}.get(kind, "")
+    return impact.planned(system, own, kind, column, to)[0]
+
+
+def _ecosystem(dag_id: str, flow: Embedded, readable: set[str]) -> Ecosystem:
+    """The flow first, and then those that take what it writes, at any remove."""
+    folder, beside = metadata.dags_beside(dag_id, readable)
+    others = (
+        other
+        for each in (dag_id, *beside)
+        for other in metadata.flows_of(each)
+        if not other.rewritten and (each, other.name) != (dag_id, flow.name)
+    )
+    members = [Member(each.written, absolute(each.base, folder), {}) for each in (flow, *others)]
+    everything, linked = Ecosystem(members, None), members[:1]
+    for member in linked:
+        linked += (
+            each for each in dict.fromkeys(_fed_by(everything, member)) if each not in linked
+        )
+    return Ecosystem(
+        [replace(each, schemas=records.schemas_of(each.flow)) for each in linked], None
+    )
+
+
+def _fed_by(system: Ecosystem, member: Member) -> Iterator[Member]:
+    for step in member.flow.steps:
+        if isinstance(step.operation, OUTPUTS):
+            yield from (source.member for source in system.readers(member, step.name))
