@@ -1,5 +1,6 @@
 """Builds Airflow's tasks from a flow's shape, in the DAG or task group that is open."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -98,7 +99,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     )
     sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
     holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
-    show(sensor.dag, written, shape, in_dag, holder, locked=program.locked)
+    base = "" if flow.base == os.path.dirname(flow.file) else flow.base
+    show(sensor.dag, written, shape, in_dag, holder, base=base, locked=program.locked)
 
 
 def _described(segment: Segment) -> str:

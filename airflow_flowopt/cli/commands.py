@@ -113,6 +113,42 @@ COMMANDS = (
         ),
     ),
     Command(
+        "impact",
+        "Show what depends on each source column, and what schema changes reach, across flows",
+        (
+            _value("file", "FILE_OR_FOLDER", "a file that makes flows, or a folder of such files"),
+            _value("--flow", "ID", "show only this flow, and what its sources reach"),
+            *(
+                option
+                for option in _OF_A_RUN
+                if option[0] in ("--param", "--date", "--data-interval")
+            ),
+            _flag("--offline", "open no source: go by the snapshots alone"),
+            _value(
+                "--source", "NAME", "the step, file or table of a planned change; by default any"
+            ),
+            _value("--add", "COLUMN[=TYPE]", "plan to add a column", action="append"),
+            _value("--drop", "COLUMN", "plan to drop a column", action="append"),
+            _value("--rename", "COLUMN=NEW", "plan to rename a column", action="append"),
+            _value("--retype", "COLUMN=TYPE", "plan to retype or resize a column", action="append"),
+            _flag("--drop-source", "plan to drop, rename, split or merge the source"),
+            _JSON,
+        ),
+    ),
+    Command(
+        "accept",
+        "Accept a repair for a schema change that has stopped a run, or list those that wait",
+        (
+            _value("change", "CHANGE", "the id that the run gave", nargs="?"),
+            _value("--repair", "N", "which proposal; by default the first", type=int, default=1),
+            _value(
+                "--rule", "ID", "make a repair that was accepted repeatedly a rule for all flows"
+            ),
+            _value("--revoke", "ID", "end a rule"),
+            _value("--forget", "FLOW", "remove a flow's snapshots and repairs"),
+        ),
+    ),
+    Command(
         "advise",
         "Say what merging and batching would gain for an ordinary DAG, and how to allow it",
         (

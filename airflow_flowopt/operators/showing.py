@@ -10,6 +10,7 @@ from typing import Any
 from airflow.sdk import get_parsing_context
 
 from airflow_flowopt.costs.statistics import Beliefs, Knowledge
+from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.serialization import document
@@ -27,6 +28,7 @@ def show(
     holder: Any,
     *,
     rewritten: bool = False,
+    base: str = "",
     locked: Callable[[], Beliefs] = dict,
 ) -> None:
     """`holder` is the task in whose `doc_json` the plan is kept."""
@@ -40,7 +42,12 @@ def show(
         "flow": document(written),
         "plan": document(planned),
         "locked": document(Knowledge(models=locked())),
-        "place": {"name": place.name, "task_ids": dict(place.task_ids), "rewritten": rewritten},
+        "place": {
+            "name": place.name,
+            "task_ids": dict(place.task_ids),
+            "rewritten": rewritten,
+            "base": shown(base),
+        },
     }
     holder.doc_json = json.dumps(embedded, separators=(",", ":"))
     dag.doc_md = "\n\n".join(filter(None, [dag.doc_md, plan_in_markdown(place.name, planned)]))

@@ -60,6 +60,7 @@ def box(frame, label):
 
 def every_route(dag_id, run_id):
     queries = ("page", "plan", "insights", f"run?run={run_id}", f"history?flow={dag_id}")
+    queries += ("lineage", "planned-change?step=read_numbers&kind=dropped")
     return [
         *(("GET", f"/flowopt/dags/{dag_id}/{query}") for query in queries),
         ("POST", f"/flowopt/dags/{dag_id}/what-if"),
