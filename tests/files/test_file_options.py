@@ -35,7 +35,7 @@ def test_a_wrong_read_option_is_refused(keywords, message):
 def test_the_suffix_gives_the_format():
     assert write_format("out/{{ params.day }}.CSV.gz", write_options()) == "csv"
     assert write_format("out.txt", write_options(format="jsonl")) == "jsonl"
-    for path in ("out.xlsx", "out", "out.parquet.gz", "out.csv.zip"):
+    for path in ("out.xls", "out.xlsx.gz", "out", "out.parquet.gz", "out.csv.zip"):
         with pytest.raises(FlowError):
             write_format(path, write_options())
 

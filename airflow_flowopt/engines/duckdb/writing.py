@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,12 @@ import duckdb
 
 from airflow_flowopt.engines.duckdb.parquet import BOUNDED_ROW_GROUPS, convert, copy, parts
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
+from airflow_flowopt.engines.duckdb.spreadsheets import (
+    after_byte_order_mark,
+    marked,
+    marked_name,
+    write_workbook,
+)
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import WriteOptions, compression_of
 from airflow_flowopt.model.schema import Schema
@@ -29,21 +36,26 @@ def write(
     options: WriteOptions,
 ) -> int:
     """Write a query's rows in order to a local file, and count them."""
+    if format == "xlsx":
+        return write_workbook(connection, query, schema, path, options)
     columns = []
     for position, column in enumerate(schema, start=1):
-        value = f"#{position}"
+        value, name = f"#{position}", column.name
+        if options.spreadsheet:
+            value, name = marked(value, column), marked_name(name)
         if format == "parquet" and column.type != "VARIANT":
             value = convert(value, column.type, partial(_for_parquet, column.name))
         if format == "parquet":
             value = f"CASE WHEN #{len(schema) + 1} THEN {value} END"
-        columns.append(f"{value} AS {identifier(column.name)}")
+        columns.append(f"{value} AS {identifier(name)}")
     if format == "parquet":
         # DuckDB declares a column required where its statistics show no NULL, so a file's schema
         # would vary with the data and the plan. A condition that it cannot see through hides them.
         query = f"SELECT *, random() < 2 FROM ({query}\n)"
     select = f"SELECT {', '.join(columns)} FROM ({query}\n)"
     try:
-        return copy(connection, select, path, _copy_options(path, format, options))
+        with (after_byte_order_mark if options.spreadsheet else nullcontext)(path) as target:
+            return copy(connection, select, target, _copy_options(path, format, options))
     except duckdb.InvalidInputException as error:
         if _REFUSED not in str(error):
             raise

@@ -39,7 +39,7 @@ def settle(
 ) -> tuple[list[tuple[Column, str]], int]:
     """Each column with the expression for it, and the number of rows."""
     rows = _Rows(connection, table, sources)
-    declared = _declared_types(connection, options)
+    declared = declared_types(connection, options)
     columns = [
         _Candidates(rows, field, declared.get(field.name.lower()), options)
         for field in _with_declared_fields(table, sources, options)
@@ -64,6 +64,13 @@ def settle(
 def changed_by_cast(value: str, old: str, new: str) -> str:
     """A condition: the cast fails, or casting back gives another value."""
     return f"TRY_CAST(TRY_CAST({value} AS {new}) AS {old}) IS DISTINCT FROM {value}"
+
+
+def lost_by_cast(value: str, old: str, new: str) -> str:
+    """A condition: the value does not fit a declared type."""
+    if new in ("FLOAT", "DOUBLE", "VARCHAR"):  # To ask for a float is to accept rounding.
+        return f"{value} IS NOT NULL AND TRY_CAST({value} AS {new}) IS NULL"
+    return changed_by_cast(value, old, new)
 
 
 class _Rows:
@@ -95,8 +102,7 @@ class _Candidates:
     def __init__(
         self, rows: _Rows, field: Field, declared: str | None, options: ReadOptions
     ) -> None:
-        if field.type == "JSON" and declared not in (None, "JSON"):
-            field = replace(field, value=f"({field.value} ->> '$')", type="VARCHAR")
+        field = field.for_declared(declared)
         self.field, self._rows, self._declared = field, rows, declared
         self._left = list(field.spellings)
         if declared:
@@ -222,9 +228,7 @@ class _Candidates:
         value, old = self.field.value, self.field.type
         if type_ == old:
             return type_, value
-        lost = changed_by_cast(value, old, type_)
-        if type_ in ("FLOAT", "DOUBLE", "VARCHAR"):  # To ask for a float is to accept rounding.
-            lost = f"{value} IS NOT NULL AND TRY_CAST({value} AS {type_}) IS NULL"
+        lost = lost_by_cast(value, old, type_)
         if old != NO_VALUES:
             (misfit,) = self._rows.aggregate(f"min(CASE WHEN {lost} THEN {value}::VARCHAR END)")
             if misfit is not None:
@@ -243,7 +247,7 @@ class _Candidates:
         return fitted.type, fitted.value(self.field.value)
 
 
-def _declared_types(connection: DuckDBPyConnection, options: ReadOptions) -> dict[str, str]:
+def declared_types(connection: DuckDBPyConnection, options: ReadOptions) -> dict[str, str]:
     declared = {}
     for name, type_ in options.types:
         try:

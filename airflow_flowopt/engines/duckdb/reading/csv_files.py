@@ -1,6 +1,7 @@
 """CSV files as text columns, matched by name."""
 
 import csv
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +9,9 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from airflow_flowopt.engines.duckdb.quoting import literal
-from airflow_flowopt.engines.duckdb.reading.csv_layout import Layout, Record, find_layout, records
-from airflow_flowopt.engines.duckdb.reading.sources import Source
-from airflow_flowopt.engines.duckdb.reading.spellings import of_cells
+from airflow_flowopt.engines.duckdb.reading.csv_layout import Record, find_layout, records
+from airflow_flowopt.engines.duckdb.reading.sources import Layout, Source
+from airflow_flowopt.engines.duckdb.reading.spellings import of_cells, of_text_cells
 from airflow_flowopt.engines.duckdb.reading.table import (
     EMPTY,
     FILE,
@@ -20,6 +21,7 @@ from airflow_flowopt.engines.duckdb.reading.table import (
     Table,
     reader,
 )
+from airflow_flowopt.model import limits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import ReadOptions
 
@@ -46,7 +48,7 @@ def csv_table(
     """Unless `tidy`, files that start well are trusted, and reading raises if they go wrong."""
     files = [
         _tidied(source, layout, options, scratch)
-        if tidy or options.skip_footer or not layout.plain
+        if tidy or options.skip_footer or not layout.plain or _has_long_line(source)
         else _Regular(source, layout)
         for source in sources
         if (layout := find_layout(source, options))
@@ -61,11 +63,12 @@ def csv_table(
     # The delimiter is evidence about decimal commas, so the most doubtful one counts.
     delimiter = min((file.layout.delimiter for file in files), key=lambda mark: mark != ";")
     sample = _sample(files[0], options)
+    texts = {file.names[n].lower() for file in files for n in file.layout.texts if file.names[n:]}
     fields = tuple(
         Field(
             name,
             _unless_null(f"raw.c{position}", options),
-            spellings=of_cells(options, delimiter),
+            spellings=of_text_cells(options) if key in texts else of_cells(options, delimiter),
             sample=sample.get(key, ()),
             unnamed=key not in named,
         )
@@ -74,6 +77,21 @@ def csv_table(
     runs = groupby(files, key=lambda file: (file.layout, file.line_bytes))
     source = " UNION ALL ".join(_select(list(run), list(names), options) for _, run in runs)
     return Table(f"({source})", fields, _guard(len(fields), options, tidy), delimiter)
+
+
+def _has_long_line(source: Source) -> bool:
+    """DuckDB silently drops a last line that is longer than its buffer of many such lengths."""
+    with open(source.path, "rb") as file:
+        for offset in range(
+            0, os.path.getsize(source.path) - _DUCKDB_LINE_BYTES, _DUCKDB_LINE_BYTES
+        ):
+            for size in (4096, _DUCKDB_LINE_BYTES):
+                file.seek(offset)
+                if b"\n" in (block := file.read(size)) or b"\r" in block:
+                    break
+            else:
+                return True
+    return False
 
 
 def _unless_null(text: str, options: ReadOptions) -> str:
@@ -132,21 +150,34 @@ def _tidied(source: Source, layout: Layout, options: ReadOptions, scratch: Path)
     with open(copy.path, "w", encoding="utf-8", newline="") as target:
         target.write("header\n")  # DuckDB takes the file's line end from the first that it meets.
         for row in _rows(source, layout, options):
-            longest = max(longest, target.write("".join(row.lines).rstrip("\r\n") + "\n"))
+            size = target.write(row.text + "\n")
+            longest = max(longest, size)
+            if size > _DUCKDB_LINE_BYTES and len(row.text.encode()) > limits.ROW_BYTES:
+                raise source.too_long(f"the row at line {row.number}")
     line_bytes = max(_DUCKDB_LINE_BYTES, longest * _BYTES_A_CHARACTER)
-    return _Regular(copy, replace(layout, lines_above=1, plain=True), line_bytes)
+    layout = replace(layout, lines_above=1, plain=True)
+    return _Regular(replace(copy, layout=layout), layout, line_bytes)
 
 
 def _rows(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Record]:
     """The rows of data, each of the right width."""
+    return (_checked(source, row, layout, options) for row in rows_of(source, layout, options))
+
+
+def rows_of(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Record]:
+    """Those between the header and the footer, without blank ones."""
     width = len(layout.names)
-    footer = options.skip_footer or 0
+    footer = 0 if source.layout else options.skip_footer or 0
     held: deque[tuple[Record, bool]] = deque()
     filled = 0
     with source.text() as text:
         try:
             for row in records(
-                text, layout.delimiter, options.quote, skip=layout.lines_above, strict=True
+                source.lines(text),
+                layout.delimiter,
+                options.quote,
+                skip=layout.lines_above,
+                strict=True,
             ):
                 is_blank = _is_blank(row, layout, options)
                 if is_blank and width > 1:  # With one column, a blank line is a NULL.
@@ -157,25 +188,33 @@ def _rows(source: Source, layout: Layout, options: ReadOptions) -> Iterator[Reco
                 while held and filled - held[0][1] >= footer:
                     data, counted = held.popleft()
                     filled -= counted
-                    yield _checked(source, data, layout, options)
+                    yield data
         except csv.Error as error:
+            if "field limit" in error.args[1]:
+                raise source.too_long(f"the row at line {error.args[0]}") from None
             raise FlowError(
                 f"In '{source.name}', the row at line {error.args[0]} has a stray or unclosed "
                 "quote. Correct it, or pass quote='' if quotes in this file are just text."
             ) from None
 
 
-def _checked(source: Source, row: Record, layout: Layout, options: ReadOptions) -> Record:
+def misshapen(row: Record, layout: Layout) -> str | None:
     count, width = len(row.cells) or 1, len(layout.names)
     if count == width or (count > width and row.reach <= width):
+        return None
+    return f"{count} field{'s' * (count > 1)} where the table has {width}"
+
+
+def _checked(source: Source, row: Record, layout: Layout, options: ReadOptions) -> Record:
+    if not (fault := misshapen(row, layout)):
         return row
     with source.text() as text:
         rest = records(text, layout.delimiter, options.quote, skip=row.number - 1)
         footer = sum(not _is_blank(row, layout, options) for row in rest)
     raise FlowError(
-        f"In '{source.name}', line {row.number} has {count} field{'s' * (count > 1)} where the "
-        f"table has {width}. Correct it, or check delimiter= and skip=. If the table ends above "
-        f"that line, pass skip_footer={footer}."
+        f"In '{source.name}', line {row.number} has {fault}. Correct it, or check delimiter= and "
+        f"skip=. If the table ends above that line, pass skip_footer={footer}. To set such rows "
+        "aside, pass on_error='reject'."
     )
 
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from airflow_flowopt.engines.duckdb.reading.sources import Source
+from airflow_flowopt.engines.duckdb.reading.sources import Layout, Source
 from airflow_flowopt.engines.duckdb.reading.table import SAMPLE_ROWS
+from airflow_flowopt.model import limits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import ReadOptions
 
@@ -29,6 +30,10 @@ class Record:
     """Of its first line, from 1."""
 
     @property
+    def text(self) -> str:
+        return "".join(self.lines).rstrip("\r\n")
+
+    @property
     def filled(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
@@ -38,24 +43,11 @@ class Record:
         return max((n for n, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
 
-@dataclass(frozen=True)
-class Layout:
-    delimiter: str
-    names: tuple[str, ...]
-    """Empty for a column that the header leaves unnamed."""
-    lines_above: int
-    """Lines before the first row of data, the header among them."""
-    plain: bool
-    """Whether the table starts on the first line, and that line is a whole row."""
-    spaced: bool
-    """Whether a space follows every delimiter, as in files that were typed."""
-
-
 def records(
     lines: Iterable[str], delimiter: str, quote: str, *, skip: int = 0, strict: bool = False
 ) -> Iterator[Record]:
     """Raises `csv.Error` with the record's line number as its first argument."""
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(limits.ROW_BYTES)  # An unclosed quote would take in the whole file.
     taken: list[str] = []
 
     def taking() -> Iterator[str]:
@@ -82,9 +74,13 @@ def records(
 
 def find_layout(source: Source, options: ReadOptions) -> Layout | None:
     """`None` for a file with nothing in it."""
+    if source.layout:
+        return source.layout
     skip = options.skip or 0
+    if source.cells and skip:
+        skip = [*source.cells.lines[skip : skip + 1], skip + 1][0] - 1
     with source.text() as text:
-        lines = list(islice(text, skip + SAMPLE_ROWS))
+        lines = list(islice(source.lines(text), skip + SAMPLE_ROWS))
         whole_file = not text.read(1)
     if "\0" in "".join(lines[:1]):
         raise source.not_text()
@@ -111,12 +107,15 @@ def find_layout(source: Source, options: ReadOptions) -> Layout | None:
     header_lines = 0 if options.header is False else len(first.lines)
     # In a file of one column, a blank first line is a NULL.
     start = skip if options.header is False else first.number - 1
+    last_texts = source.cells.last_texts if source.cells else {}
+    is_spaced = all(0 < r.reach - 1 <= r.lines[0].count(delimiter + " ") for r in rows[top:])
     return Layout(
         delimiter,
         _names(source, first, options),
         start + header_lines,
         plain=first.number == 1 and len(first.lines) == 1,
-        spaced=all(0 < row.reach - 1 <= row.lines[0].count(delimiter + " ") for row in rows[top:]),
+        spaced=is_spaced and not source.cells,
+        texts=frozenset(n for n, line in last_texts.items() if line > start + header_lines),
     )
 
 

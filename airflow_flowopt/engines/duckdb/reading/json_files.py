@@ -24,25 +24,58 @@ from airflow_flowopt.engines.duckdb.reading.table import (
     Table,
     reader,
 )
+from airflow_flowopt.model import limits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import ReadOptions
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_OBJECT_SIZE = "maximum_object_size"
 _LONG_NUMBER = r"[:,\[]\s*-?([\d.]{16,}(?:[eE][+-]?\d+)?)"
 
 
 def json_table(
     connection: DuckDBPyConnection, sources: Sequence[Source], options: ReadOptions
 ) -> Table:
-    framed = [(framing, source) for source in sources if (framing := _framing(source))]
+    try:
+        return _table(connection, sources, options)
+    except duckdb.InvalidInputException as error:
+        if _OBJECT_SIZE not in str(error):
+            raise
+    try:  # Only now, since each thread's buffers grow with it.
+        return _table(connection, sources, options, f"{_OBJECT_SIZE} = {limits.ROW_BYTES}")
+    except duckdb.InvalidInputException as error:
+        if _OBJECT_SIZE not in str(error):
+            raise
+        raise next((s for s in sources if s.path in str(error)), sources[0]).too_long(
+            "an object"
+        ) from None
+
+
+def fault_in(line: str) -> str | None:
+    """Why a line is no row."""
+    try:
+        document = _DECODER.decode(line)
+        if "\\u" in line:
+            json.dumps(document, ensure_ascii=False, default=str).encode()  # Half a character.
+    except (ValueError, RecursionError) as error:
+        return f"not valid JSON: {getattr(error, 'msg', getattr(error, 'reason', error))}"
+    return None if isinstance(document, dict) else "not a JSON object"
+
+
+def _table(
+    connection: DuckDBPyConnection, sources: Sequence[Source], options: ReadOptions, *common: str
+) -> Table:
+    framed = [(framing, source) for source in sources if (framing := framing_of(source))]
     runs = [(key, [s for _, s in run]) for key, run in groupby(framed, key=lambda pair: pair[0])]
     if not runs:
         return EMPTY
 
     def read(function: str, *settings: str) -> str:
-        calls = (reader(function, run, f"format = '{key}'", *settings) for key, run in runs)
+        calls = (
+            reader(function, run, f"format = '{key}'", *common, *settings) for key, run in runs
+        )
         return f"({' UNION ALL '.join(f'FROM {call}' for call in calls)})"
 
     documents = _Documents(connection, read("read_json_objects"), sources)
@@ -70,7 +103,7 @@ def json_table(
     return Table(source, fields, sparse=True)
 
 
-def _framing(source: Source) -> str | None:
+def framing_of(source: Source) -> str | None:
     """How documents follow one another, in DuckDB's words; `None` if there are none."""
     with source.text() as text:
         start = text.read(1 << 16).lstrip()
@@ -87,14 +120,11 @@ def _framing(source: Source) -> str | None:
 def _find_fault(source: Source, *, by_line: bool) -> None:
     """DuckDB's own message can be a line out, and does not mention the encoding."""
     with source.text() as text:
-        for number, line in enumerate(text, start=1):
-            try:
-                if by_line and line.strip():
-                    json.loads(line)
-            except json.JSONDecodeError as error:
-                raise FlowError(
-                    f"In '{source.name}', line {number} is not valid JSON: {error.msg}."
-                ) from None
+        while not by_line and text.read(1 << 20):
+            pass
+        for number, line in enumerate(source.lines(text), start=1):
+            if line.strip() and (fault := fault_in(line)):
+                raise FlowError(f"In '{source.name}', line {number} is {fault.rstrip('.')}.")
 
 
 class _Documents:

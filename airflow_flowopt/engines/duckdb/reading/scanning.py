@@ -15,8 +15,10 @@ from airflow_flowopt.engines.duckdb.reading.csv_files import csv_table
 from airflow_flowopt.engines.duckdb.reading.json_files import json_table
 from airflow_flowopt.engines.duckdb.reading.parquet_files import parquet_table
 from airflow_flowopt.engines.duckdb.reading.partitions import with_partitions
+from airflow_flowopt.engines.duckdb.reading.rejects import REJECTS, Sieve
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of, prepare
 from airflow_flowopt.engines.duckdb.reading.table import Table
+from airflow_flowopt.engines.duckdb.reading.workbooks import as_csv
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import ReadOptions
 from airflow_flowopt.model.schema import Schema
@@ -50,17 +52,25 @@ def scan_sources(
     options: ReadOptions,
     scratch: Path,
 ) -> Scan:
+    if kind == "xlsx":
+        kind, (sources, options) = "csv", as_csv(sources, options, scratch)
+
     def typed(table: Table) -> Scan:
         return _typed(connection, table, sources, options, cheap=kind == "parquet")
 
     try:
+        if options.on_error == "reject":
+            sieve = Sieve(connection, options, scratch)
+            sources = sieve.sifted(kind, sources)
+            if options.rejected:
+                return Scan(sieve.sql, REJECTS, sieve.count, cheap=False)
         if kind == "parquet":
             return typed(parquet_table(connection, sources, options))
         if kind == "json":
             return typed(json_table(connection, sources, options))
         try:
             return typed(csv_table(sources, options, scratch, tidy=False))
-        except duckdb.InvalidInputException:
+        except (duckdb.InvalidInputException, duckdb.NotImplementedException):
             # DuckDB takes only regular files. Tidying makes them so, or names the line at fault.
             return typed(csv_table(sources, options, scratch, tidy=True))
     except duckdb.Error as error:

@@ -5,12 +5,14 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TextIO
 
+from airflow_flowopt.model import limits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import (
     ReadOptions,
@@ -25,11 +27,66 @@ _READER_OF_FORMAT = {"tsv": "csv", "jsonl": "json"}
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Where the table is in a CSV file."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    """Empty for a column that the header leaves unnamed."""
+    lines_above: int
+    """Lines before the first row of data, the header among them."""
+    plain: bool
+    """Whether the table starts on the first line, and that line is a whole row."""
+    spaced: bool
+    """Whether a space follows every delimiter, as in files that were typed."""
+    texts: frozenset[int] = frozenset()
+    """The positions of the columns in which a workbook had cells of text."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What a sheet said that its copy in CSV cannot."""
+
+    lines: Sequence[int]
+    """On which each row starts."""
+    last_texts: Mapping[int, int]
+    """For each column, the line of its last cell of text above any footer."""
+    errors: Mapping[int, str]
+    """By row."""
+
+
+@dataclass(frozen=True)
 class Source:
     path: str
     name: str
     """The file as its author knows it."""
     format: str | None
+    cells: Cells | None = None
+    layout: Layout | None = None
+    """Of a copy that holds only rows of data."""
+
+    @property
+    def own_name(self) -> str:
+        """The same whether it was downloaded or not."""
+        return "/".join([*partition_folders(self.name), PurePosixPath(self.name).name])
+
+    def row_at(self, line: int) -> int:
+        """As its author would count."""
+        return bisect_right(self.cells.lines, line) if self.cells else line
+
+    def lines(self, text: TextIO) -> Iterator[str]:
+        number = 0
+        while line := text.readline(limits.ROW_BYTES + 1):
+            number += 1
+            if len(line) * 4 > limits.ROW_BYTES and len(line.encode()) > limits.ROW_BYTES:
+                raise self.too_long(f"line {number}")
+            yield line
+
+    def too_long(self, what: str) -> FlowError:
+        subject = f"In '{self.name}', {what}"
+        return limits.exceeded(
+            subject, limits.ROW_BYTES, "bytes a row", "Check quotes and line ends."
+        )
 
     def copy_in(self, scratch: Path, inner_folders: Sequence[str] = ()) -> "Source":
         """A place for another form of this file, under the same partition folders."""
@@ -55,7 +112,7 @@ class Source:
 
 
 def prepare(files: Sequence[str], options: ReadOptions, scratch: Path) -> tuple[str, list[Source]]:
-    """Which reader the files need (`parquet`, `csv` or `json`), and the files to give it."""
+    """Which reader the files need (`parquet`, `xlsx`, `csv` or `json`), and its files."""
     sources = [source for file in files for source in _unpacked(file, options, scratch)]
     readers: dict[str, Source] = {}
     for source in sources:
@@ -68,7 +125,9 @@ def prepare(files: Sequence[str], options: ReadOptions, scratch: Path) -> tuple[
         examples = " and ".join(f"'{source.name}'" for source in readers.values())
         raise FlowError(f"{examples} differ in format. Pick one with a pattern such as '*.csv'.")
     (reader,) = readers
-    if reader != "parquet" and options.encoding not in ("utf-8", "utf-8-sig"):
+    if options.sheet is not None and reader != "xlsx":
+        raise FlowError(f"sheet= is for xlsx, and {names_of(sources)} is {reader}.")
+    if reader in ("csv", "json") and options.encoding not in ("utf-8", "utf-8-sig"):
         sources = [_in_utf8(source, options.encoding, scratch) for source in sources]
     return reader, sources
 

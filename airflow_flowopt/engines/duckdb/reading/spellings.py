@@ -101,6 +101,11 @@ def of_json_strings(options: ReadOptions) -> tuple[Spelling, ...]:
     return _unpadded(*_given_times(options), *_iso_times())
 
 
+def of_text_cells(options: ReadOptions) -> tuple[Spelling, ...]:
+    """A workbook has numbers and dates of its own, so its text is text unless a format is given."""
+    return tuple(_given_times(options))
+
+
 def of_folder_names() -> tuple[Spelling, ...]:
     return (BLANK, *_unpadded(next(_Notation(".").inferred()), next(_iso_times())))
 

@@ -1,7 +1,7 @@
 """A format's rows before their types are settled."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_flowopt.engines.duckdb.quoting import exact_path
 from airflow_flowopt.engines.duckdb.reading.sources import Source
@@ -25,6 +25,12 @@ class Field:
     sample: Sequence[str] = ()
     """Some of that text. It saves work, and never decides a type alone."""
     unnamed: bool = False
+
+    def for_declared(self, type_: str | None) -> "Field":
+        """Mixed JSON values get to a declared type by way of their text."""
+        if self.type == "JSON" and type_ not in (None, "JSON"):
+            return replace(self, value=f"({self.value} ->> '$')", type="VARCHAR")
+        return self
 
 
 @dataclass(frozen=True)
