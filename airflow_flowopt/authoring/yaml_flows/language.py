@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from airflow_flowopt.authoring.yaml_flows.functions import Callee
 from airflow_flowopt.authoring.yaml_flows.parsing import Document, Place
-from airflow_flowopt.authoring.yaml_flows.steps import VERBS, AnyStep, OnRows
+from airflow_flowopt.authoring.yaml_flows.steps import VERBS, AnyStep, OnRows, listed
 from airflow_flowopt.authoring.yaml_flows.values import (
     Duration,
     Model,
@@ -166,6 +166,12 @@ class _ForEditors(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Any:
         return self.generate_inner(schema["schema"])
+
+    def nullable_schema(self, schema: Any) -> Any:
+        inner = self.generate_inner(schema["schema"])
+        if "type" not in inner or "enum" in inner:
+            return super().nullable_schema(schema)
+        return {**inner, "type": [*listed(inner["type"]), "null"]}
 
     def str_schema(self, schema: Any) -> Any:
         """An editor takes `1` for a number even where it stands for SQL or a name."""
