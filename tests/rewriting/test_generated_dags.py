@@ -24,6 +24,13 @@ def is_a_race(dag, run):
     return False
 
 
+def own_xcoms(run, name):
+    """Less flowopt's record, and Airflow's list of the tasks that a branch skipped."""
+    return {
+        k: v for k, v in run["xcoms"][name].items() if k not in ("flowopt_members", "skipmixin_key")
+    }
+
+
 def test_generated_dags_end_as_they_would_have(trial):
     variables, seen = {"DAGS_TO_GENERATE": str(COUNT)}, Counter()
     trials = [trial(FILES, as_written=way, variables=variables) for way in (True, False)]
@@ -44,8 +51,7 @@ def test_generated_dags_end_as_they_would_have(trial):
             # Only the scheduler can give a task the state upstream_failed.
             is_inside = name in run["members"] and state == "upstream_failed"
             assert run["tasks"][name] == ("failed" if is_inside else state), (dag_id, name)
-            run["xcoms"][name].pop("flowopt_members", None)
-            assert run["xcoms"][name] == expected["xcoms"][name], (dag_id, name)
+            assert own_xcoms(run, name) == own_xcoms(expected, name), (dag_id, name)
         for name, outcome in run["members"].items():
             state = expected["tasks"].get(name) or expected["tasks"][f"{name}[0]"]
             assert outcome["state"] == state, (dag_id, name)

@@ -188,6 +188,16 @@ def test_groups_inside_task_groups_keep_their_places():
     assert list(two.children) == ["two.b"]
 
 
+def test_no_batch_is_both_before_and_after_a_task_group():
+    with DAG("d") as dag:
+        with TaskGroup("g"):
+            into, out_of = (bash(name, {"cost": 0.01}) for name in ("into", "out_of"))
+        bash("before", {"cost": 0.01}) >> into
+        out_of >> bash("after", {"cost": 0.01})
+        bash("apart", {"cost": 0.01})
+    assert not any("before" in names and "after" in names for names in groups(dag))
+
+
 def fan_out(costs, **settings):
     with DAG("d", **settings) as dag:
         BashOperator(task_id="start", bash_command="true") >> [

@@ -12,7 +12,7 @@ from dataclasses import replace
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
-from airflow_flowopt.model.scheduling import ALL_SUCCESS, Capacity, Manner, must_succeed
+from airflow_flowopt.model.scheduling import ALL_SUCCESS, TASK_GROUP, Capacity, Manner, must_succeed
 from airflow_flowopt.model.topology import topological
 from airflow_flowopt.optimizer.shaping.clustering.bands import lane_count
 from airflow_flowopt.optimizer.shaping.clustering.refining import refined
@@ -133,10 +133,15 @@ class _Tasks:
     def _kinds(self) -> Iterator[Hashable | None]:
         # Nobody knows when an unbatched task ends, nor what it skips: a batch waits for the same.
         gates: list[int] = []
+        # A batch both before and after a task group would form a cycle with it.
+        groups = [dict(manner.settings).get(TASK_GROUP) for manner in self.manners]
+        bits = {group: 1 << (len(groups) + n) for n, group in enumerate(dict.fromkeys(groups))}
         for task, manner in enumerate(self.manners):
             gates.append(0)
             for first in self._before[task]:
                 gates[task] |= gates[first]
+                if groups[first] not in (None, groups[task]):
+                    gates[task] |= bits[groups[first]]
             if manner.alone or task in self._unbatched or task in self._lanes:
                 gates[task] |= 1 << task
                 yield None
