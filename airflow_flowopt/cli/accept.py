@@ -14,7 +14,7 @@ from airflow_flowopt.runtime.store import Store
 
 
 def accept(arguments: Namespace) -> None:
-    host = AirflowHost(DAG("flowopt_accept"), {})
+    host = AirflowHost(DAG("flowopt_accept"), {"ds": ""})
     archive = Archive(Store(host.location(settings.store_url())))
     asked = [arguments.change, arguments.rule, arguments.revoke, arguments.forget]
     if sum(map(bool, asked)) > 1:

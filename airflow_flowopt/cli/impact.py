@@ -6,7 +6,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -31,8 +30,6 @@ from airflow_flowopt.runtime.schemas.impact import View
 from airflow_flowopt.runtime.schemas.watch import watch_over
 from airflow_flowopt.runtime.segment import open_session
 from airflow_flowopt.runtime.store import Store
-
-_warn = partial(print, file=sys.stderr)
 
 
 def impact(arguments: Namespace) -> None:
@@ -144,6 +141,10 @@ def _planned(system: Ecosystem, arguments: Namespace, db: Session) -> Iterator[V
                 raise FlowError(f"'{text}' is not COLUMN={'NEW' if kind == 'renamed' else 'TYPE'}.")
             to = _type(to, db) if to and kind != "renamed" else to
             yield from views.planned(system, sources, kind, column, to)
+
+
+def _warn(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def _type(text: str, db: Session) -> str:

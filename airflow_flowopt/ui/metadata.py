@@ -84,7 +84,9 @@ def dags_beside(dag_id: str, readable: Collection[str]) -> tuple[str, list[str]]
         inside = DagModel.fileloc.startswith(os.path.join(folder, ""), autoescape=True)
         query = select(DagModel.dag_id, DagModel.fileloc).where(inside, ~DagModel.is_stale)
         rows = session.execute(query.order_by(DagModel.dag_id)).all()
-    beside = (name for name, file in rows if os.path.dirname(file) == folder and name != dag_id)
+    beside = (
+        name for name, file in rows if os.path.dirname(file or "") == folder and name != dag_id
+    )
     return folder, [name for name in beside if name in readable][:_MOST_BESIDE]
 
 

@@ -21,7 +21,8 @@ class Files:
 
     def put(self, name, **columns):
         if self.suffix == "parquet":
-            return pq.write_table(pa.table(columns), self.path(name))
+            pq.write_table(pa.table(columns), self.path(name))
+            return
         with self.path(name).open("w", newline="") as file:
             csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
 

@@ -74,7 +74,7 @@ class Checker:
 
     def use_of(self, column: str, *schemas: Schema) -> Use | None:
         lineage = self.lineage(*schemas)
-        return lineage and lineage.use_of(self._reads, column)
+        return lineage.use_of(self._reads, column) if lineage else None
 
     def lineage(self, *schemas: Schema) -> Lineage | None:
         """By the first of these on which the flow is valid, or at least its names are."""

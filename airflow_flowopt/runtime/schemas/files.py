@@ -58,7 +58,7 @@ class Files:
 
     def unpinned(self) -> Found:
         """As it would be with no snapshot."""
-        return self._found(self._plain()) if self.is_pinned else self.found
+        return self._found(self._plain())
 
     def as_seen(self, columns: Sequence[tuple[Field, Field | None]]) -> Scan:
         values = ", ".join(

@@ -106,7 +106,7 @@ def sources_named(system: Ecosystem, name: str | None) -> list[Source]:
 
 def _source_view(system: Ecosystem, source: Source) -> View:
     """Its exposure counts the steps that each possible change reaches, in every flow."""
-    columns = [
+    columns: list[View] = [
         {"name": c.name, "type": c.type, "affected": _affected(system.spread(source, c.name))}
         for c in system.schema(source)
     ]
@@ -116,7 +116,7 @@ def _source_view(system: Ecosystem, source: Source) -> View:
         "step": source.steps[0],
         "source": source.label,
         "is_complete": source.steps[0] in source.member.schemas,
-        "exposure": 1 + sum(len(each["steps"]) for flows in reached for each in flows),  # type: ignore[index]
+        "exposure": 1 + sum(len(each["steps"]) for flows in reached for each in flows),
         "passes_new_columns": bool(by_new),
         "columns": columns,
     }

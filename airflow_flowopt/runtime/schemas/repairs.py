@@ -83,7 +83,8 @@ def choices(change: Change, snapshot: Snapshot, found: Found, precedent: Precede
     if change.kind == "dropped":
         return [taken, filled, *renames]
     others_too = [] if change.is_certain else [(*each, *taken[1:]) for each in renames]
-    return [(Edit("rename", name, change.to),), *others_too, taken, filled]
+    neither = taken[0], Edit("leave_out", change.to)
+    return [(Edit("rename", name, change.to),), *others_too, taken, filled, neither]
 
 
 def combined(chosen: Iterable[Edits]) -> Edits | None:

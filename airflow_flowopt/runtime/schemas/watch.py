@@ -105,7 +105,7 @@ class _Watching(Watch):
             return scanner(read.options)
         around = self._around_file(source, self._catalog.location(read))
         files = Files(self._session, scanner, read.options, source.snapshot)
-        if source.starts_anew(files.found, files.unpinned):
+        if source.starts_anew(files.found, files.unpinned if files.is_pinned else None):
             files = Files(self._session, scanner, read.options, None)
         columns = source.compared(files.found, around, version, files.is_pinned)
         return files.scan if is_plain(columns, files.found) else files.as_seen(columns)
@@ -128,7 +128,7 @@ class _Watching(Watch):
             around = Surroundings(name, neighbours, lambda p: tables.found_in(server, described(p)))
         table = source.located(described, MissingTable, around)
         found = tables.found_in(server, table)
-        source.starts_anew(found, lambda: found)
+        source.starts_anew(found)
         columns = source.compared(found, around)
         return table if is_plain(columns, found) else tables.as_seen(server, table, columns)
 
@@ -153,7 +153,7 @@ class _Watching(Watch):
                 elif candidate:
                     archive.propose(flow.id, source.key, candidate)
             except FlowError as error:  # The outputs are written, and the next run will try again.
-                self._context.log(f"{source.steps[0]}: its schema was not recorded. {error}")
+                self._context.host.log(f"{source.steps[0]}: its schema was not recorded. {error}")
 
     def _keep(self, source: Watched, candidate: Candidate) -> None:
         flow, archive = self._context.flow.id, self._context.archive
@@ -207,4 +207,4 @@ def watch_over(
     else:
         archive, is_enforcing = Archive(store), True
     context = partial(Context, written or flow, program.base, policies, archive, session)
-    return _Watching(catalog, flow, context(catalog.text, catalog.fill, host.log, is_enforcing))
+    return _Watching(catalog, flow, context(catalog.text, catalog.fill, host, is_enforcing))

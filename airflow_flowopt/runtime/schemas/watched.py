@@ -17,6 +17,7 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.schema_policy import Response, SchemaPolicies
+from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.schemas.archive import (
     Archive,
     Candidate,
@@ -57,7 +58,7 @@ class Context:
     session: Session
     text: Callable[[str], str]
     fill: Callable[[str], str]
-    log: Callable[[str], None]
+    host: Host
     is_enforcing: bool
     sources: dict[str, Watched] = field(default_factory=dict)
 
@@ -134,16 +135,26 @@ class Watched:
         self._stop((finding,), tuple(repair for _, repair in options), policy, gone)
         raise gone
 
-    def starts_anew(self, found: Found, plain: Callable[[], Found]) -> bool:
-        """Repairs give way once the flow has been edited to take the source as it is."""
+    def starts_anew(self, found: Found, plain: Callable[[], Found] | None = None) -> bool:
+        """Repairs give way once the flow has been edited to take the source as it is.
+
+        `plain` reads it with no snapshot, if that has had a say in what was found.
+        """
         known = self.snapshot
         if known is None or known.flow == self._definition:
             return False
         seen = schema_of(tuple(seen for seen, _ in presented(known, found)))
-        actual = schema_of(plain().columns)
-        if seen == actual or not self._checker.fault(seen) or self._checker.fault(actual):
+        if is_plain(presented(known, found), found) and plain is None:
             return False
-        self._context.log(f"{self.steps[0]}: the flow now takes it as it is, with no repair")
+        if not self._checker.fault(seen):
+            return False
+        try:
+            actual = schema_of((plain() if plain else found).columns)
+        except FlowError:  # Only its snapshot says how to read it.
+            return False
+        if self._checker.fault(actual):
+            return False
+        self._context.host.log(f"{self.steps[0]}: the flow now takes it as it is, with no repair")
         self.snapshot = None
         return True
 
@@ -214,7 +225,7 @@ class Watched:
     def _passed(self, findings: Sequence[Finding]) -> None:
         self.findings += tuple(findings)
         for finding in findings:
-            self._context.log(f"{self.steps[0]}: {finding.change}: {finding.effect}")
+            self._context.host.log(f"{self.steps[0]}: {finding.change}: {finding.effect}")
 
     def _stop(
         self,
@@ -226,10 +237,12 @@ class Watched:
         """A command that only looks goes on, with the source as it is."""
         context, stored = self._context, self.stored
         assert stored
+        # The reason for which the flow would fail may quote SQL that was rendered from a secret.
+        findings = tuple(replace(f, effect=context.host.redact(f.effect)) for f in findings)
         self.findings, self.repairs = self.findings + findings, repairs
         if not context.is_enforcing:
             for finding in (finding for finding in findings if finding.stops):
-                context.log(f"{self.steps[0]}: a run would stop, as {finding.change}")
+                context.host.log(f"{self.steps[0]}: a run would stop, as {finding.change}")
             return
         flow, edits = context.flow.id, [repair.edits for repair in repairs]
         id = digest(flow, self.key, stored.terms, [each.change for each in findings], edits)[:8]
@@ -247,7 +260,7 @@ class Watched:
         retyped = {f.change.column for f in findings if f.change.kind in ("retyped", "resized")}
         for column, there in matched(known, found) if found.is_text and found.misfit else ():
             if there and column.name in retyped and (value := found.misfit(there, column.type)):  # type: ignore[misc]
-                self._context.log(
+                self._context.host.log(
                     f"{self.steps[0]}: '{there.name}' holds {value[:_SHOWN_CHARACTERS]!r}, "
                     f"which is no {column.type}"
                 )

@@ -1,7 +1,7 @@
 // Where each column of the sources goes, what a change to one would reach, and what has changed.
 
 const PLANNED_CHANGES = ["dropped", "renamed", "retyped", "added"];
-const VERDICTS = { breaks: "bad", alters: "warning", harmless: "good" };
+const VERDICTS = { breaks: "bad", alters: "warning", harmless: "success" };
 
 function reachOf(affected, ownFlow, selectLabel) {
   return affected.map(({ flow, steps, outputs }) => {
