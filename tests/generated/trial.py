@@ -218,6 +218,7 @@ def _lent(db):
 def flow_of(drawn, folder, random=None, **settings):
     """With `random`, wild hints and settings lead the optimizer to other plans."""
     objective = random.choice(OBJECTIVES) if random else "elapsed"
+    settings["on_schema_change"] = "ignore"  # Flows with other columns reuse the files' names.
     flow, steps = Flow("generated", base=folder, objective=objective, **settings), []
     for drawn_step in drawn.steps:
         step = drawn_step.write(
