@@ -186,3 +186,13 @@ def test_published_tables_ask_for_an_option_and_then_read(read, name, options, c
     row, column, value = cell
     assert rows[row][column] == value
     assert count in (None, len(rows))
+
+
+def test_a_typed_file_may_have_no_space_before_a_quote(read):
+    _, rows = read({"a.csv": 'n, code, note\n1, 007,"a, b"\n2, 012, c\n'})
+    assert rows == [("1", "007", "a, b"), ("2", "012", "c")]
+
+
+def test_a_last_line_longer_than_duckdbs_buffer_is_not_dropped(connection, tmp_path):
+    (file := tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 300 + "1," + "x" * 34_000_000)
+    assert scan(connection, [str(file)], ReadOptions(), tmp_path / "scratch").rows == 301

@@ -159,3 +159,25 @@ def test_mistakes_in_types_get_the_nearest_name(read):
         read({"in.csv": "amount\n1\n"}, types={"amont": "INT"})
     with pytest.raises(FlowError, match="Did you mean 'BIGINT'"):
         read({"in.csv": "amount\n1\n"}, types={"amount": "BIGNT"})
+
+
+def test_fixed_spaces_between_thousands_need_no_option(read):
+    text = "n;x;phone\n1\u00a0001;1\u202f249,50;123 456\n2;3,5;234 567\n"
+    types, rows = read({"a.csv": text})
+    assert list(types.values()) == ["BIGINT", "DOUBLE", "VARCHAR"]
+    assert rows[0] == ("1001", "1249.5", "123 456")
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        *[("12", odd) for odd in ("007", "1_000", "0x1F", "1e3", "+5")],
+        *[("true", odd) for odd in ("t", "yes", "1")],
+        *[("2026-01-31", odd) for odd in ("12026-01-31", "2026-02-30", "2026-01-31 (BC)", "epoch")],
+        ("2026-01-31 01:02:03", "2026-01-31 01:02:0x"),
+        ("0.1234567890123456", "00.1234567890123456"),
+    ],
+)
+def test_a_late_text_that_a_cast_would_take_stays_text(read, usual, odd):
+    types, rows = read({"a.csv": "v,w\n" + f"{usual},x\n" * 300 + f"{odd},x\n"})
+    assert (types["v"], rows[0][0], rows[-1][0]) == ("VARCHAR", usual, odd)

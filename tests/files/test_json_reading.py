@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 
 from airflow_flowopt.model.errors import FlowError
@@ -75,3 +77,20 @@ def test_declared_types_convert_exactly_or_not_at_all(read):
     assert read(lines(["1", '"2"']), types=types) == (types, [("1", None), ("2", None)])
     with pytest.raises(FlowError, match=r"holds '1\.7'"):
         read(lines(["1", "1.7"]), types={"x": "BIGINT"})
+
+
+def test_bare_carriage_returns_end_lines(read):
+    assert read({"a.jsonl": '{"n": 1}\r{"n": 2}\r'})[1] == [("1",), ("2",)]
+
+
+def test_a_trailing_comma_gives_its_line(read):
+    with pytest.raises(FlowError, match="line 2 is not valid JSON"):
+        read({"a.jsonl": '{"n": 1}\n{"n": 2,}\n'})
+
+
+@pytest.mark.parametrize(
+    "late", ["0.12345678901234567891", "92345678901234567.89", "9007199254740993", "9" * 30]
+)
+def test_a_late_long_number_keeps_its_digits(read, late):
+    rows = [f'{{"s": "a\\", 1\\\\", "x": {x}}}\n' for x in ["0.1"] * 300 + [late]]
+    assert Decimal(read({"a.jsonl": "".join(rows)})[1][-1][1]) == Decimal(late)

@@ -54,6 +54,7 @@ def test_files_as_editors_save_them(here, encoding, line_end):
         ("    skip: two", 4, "'skip' takes a whole number, not 'two'"),
         ("    rejected: true", 4, "no key 'rejected'"),
         ("    hint:\n      cost: -1", 4, "cost= is a number from 0"),
+        ("    skip:\u00a01\n    header: true", 4, "no-break space"),
         ("\t- limit: 1", 4, "spaces, not tabs"),
         ("  - write: {{ ds }}.csv", 4, "quotes round a value that starts with a template"),
         ("  - limit: {{ params.n }}", 4, "quotes round a value that starts with a template"),

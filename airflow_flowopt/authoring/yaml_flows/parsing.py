@@ -101,6 +101,8 @@ def _syntax_error(file: Path, raw: bytes, error: yaml.MarkedYAMLError) -> FlowEr
         advice = "Indent with spaces, not tabs."
     elif re.search(rb"[:-] +\{\{", text):
         advice = _QUOTE_TEMPLATES
+    elif "\u00a0".encode() in b"".join(raw.splitlines()[max(line - 1, 0) : line + 1]):
+        advice = "There is a no-break space on this line or the one above. Type a plain one."
     elif "escape" in str(error.problem) or "hexd" in str(error.problem):
         advice = "A backslash is special inside double quotes. Use single ones."
     return _error(file, line + 1, f"Bad YAML: {error.problem}. {advice}")

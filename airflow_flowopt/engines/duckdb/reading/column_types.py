@@ -45,14 +45,14 @@ def settle(
         for field in _with_declared_fields(table, sources, options)
     ]
     tests = [(column, spelling) for column in columns for spelling in column.untested(False)]
-    while True:
+    count: object = table.rows
+    commas_seen = False
+    while tests or count is None:
         count, *results = rows.aggregate("count(*)", *(c.question(s) for c, s in tests))
         for (column, spelling), result in zip(tests, results, strict=True):
             column.learn(spelling, result)
         commas_seen = any(column.has_decimal_commas for column in columns)
         tests = [(column, s) for column in columns for s in column.untested(commas_seen)]
-        if not tests:
-            break
     settled = [(column.field, *column.result(commas_seen)) for column in columns]
     return [
         (Column(field.name, type_), value)
@@ -128,7 +128,7 @@ class _Candidates:
             return f"max({text})"
         if spelling.type == LONG_DECIMAL:  # Any size will do until the scale is known.
             spelling = replace(spelling, type="DOUBLE")
-        return f"min(CASE WHEN NOT ({spelling.fits(text)}) THEN {text} END)"
+        return f"min(CASE WHEN NOT ({spelling.fits(text, self._seen)}) THEN {text} END)"
 
     def learn(self, spelling: Spelling, misfit: str | None) -> None:
         if spelling not in self._left:

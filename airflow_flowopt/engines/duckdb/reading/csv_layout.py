@@ -108,7 +108,11 @@ def find_layout(source: Source, options: ReadOptions) -> Layout | None:
     # In a file of one column, a blank first line is a NULL.
     start = skip if options.header is False else first.number - 1
     last_texts = source.cells.last_texts if source.cells else {}
-    is_spaced = all(0 < r.reach - 1 <= r.lines[0].count(delimiter + " ") for r in rows[top:])
+    # Those who type a space after each delimiter leave it out before a quote, where it would harm.
+    is_spaced = 0 < first.reach - 1 <= first.text.count(f"{delimiter} ") and all(
+        row.reach - 1 <= sum(row.text.count(delimiter + after) for after in (" ", *options.quote))
+        for row in body
+    )
     return Layout(
         delimiter,
         _names(source, first, options),

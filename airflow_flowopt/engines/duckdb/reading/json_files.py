@@ -33,6 +33,15 @@ if TYPE_CHECKING:
 
 _OBJECT_SIZE = "maximum_object_size"
 _LONG_NUMBER = r"[:,\[]\s*-?([\d.]{16,}(?:[eE][+-]?\d+)?)"
+_OUTSIDE_STRINGS = r'^(?:[^"]|"(?:[^"\\]|\\.)*")*'
+_LONG_DIGITS = _OUTSIDE_STRINGS + "[0-9.]{16}"
+_LONG_INTEGER = _OUTSIDE_STRINGS + r"[^\d.]\d{16,}[^\d.]"
+# A fraction that DuckDB writes again as it was has lost nothing to a double.
+_IN_DOUBT = f"""CASE
+    WHEN NOT regexp_matches(json, {literal(_LONG_DIGITS)}) THEN false
+    WHEN regexp_matches(json, {literal(_LONG_INTEGER)}) THEN true
+    ELSE replace(json(json), ' ', '') <> replace(json, ' ', '') END"""
+"""Whether a document may hold a number that is too long for `BIGINT` or `DOUBLE`."""
 
 
 def json_table(
@@ -100,7 +109,7 @@ def _table(
         for name, type_ in types.items()
     )
     source = read("read_json", f"columns = {literal(types)}", "records = true")
-    return Table(source, fields, sparse=True)
+    return Table(source, fields, sparse=True, rows=documents.count)
 
 
 def framing_of(source: Source) -> str | None:
@@ -113,7 +122,7 @@ def framing_of(source: Source) -> str | None:
         return None
     if start.startswith("["):
         return "array"
-    spans_lines = source.format == "json" or re.match(r"\{\s*\n", start)
+    spans_lines = source.format == "json" or re.match(r"\{\s*\n|[^\n]*\}\r\{", start)
     return "unstructured" if spans_lines else "newline_delimited"
 
 
@@ -132,7 +141,9 @@ class _Documents:
         self, connection: DuckDBPyConnection, source: str, files: Sequence[Source]
     ) -> None:
         self._connection, self._source = connection, source
-        self._names = {file.path: file.name for file in files}
+        self._files = {file.path: file for file in files}
+        self.count = 0
+        """Known once the shape is."""
 
     def shape(self, sample: Sequence[dict[str, Any]]) -> Shape:
         """Python needs to see only one document of each structure, unless numbers are long."""
@@ -140,31 +151,41 @@ class _Documents:
         for document in sample:  # These set the order of the columns.
             shape.add(document)
         # `json_structure` says "JSON" both for an empty object and for a mixed array's items.
-        for document in self.parsed(f"""
-            SELECT min(json), arg_min({FILE}, json)
+        is_in_doubt = False
+        for document, (has_doubts, count) in self._decoded(f"""
+            SELECT min(json), arg_min({FILE}, json), bool_or({_IN_DOUBT}), count(*)
             FROM (SELECT *, json_structure(json) AS structure FROM documents)
             GROUP BY structure, CASE WHEN structure LIKE '%[%"JSON"%' THEN json END
             ORDER BY 1
         """):
             shape.add(document)
-        if self._has_long_numbers(shape):
+            is_in_doubt |= has_doubts
+            self.count += count
+        if is_in_doubt and self._has_long_numbers(shape):
             for document in self.parsed(f"SELECT json, {FILE} FROM documents"):
                 shape.add(document)
         return shape
 
     def parsed(self, query: str) -> Iterator[dict[str, Any]]:
+        return (document for document, _ in self._decoded(query))
+
+    def _decoded(self, query: str) -> Iterator[tuple[dict[str, Any], list[Any]]]:
+        """The query gives a document, its file, and anything else."""
         result = self._execute(query)
         while batch := result.fetchmany(2048):
-            for text, path in batch:
+            for text, path, *rest in batch:
                 try:
                     document = _DECODER.decode(text)
-                except ValueError as error:
-                    raise FlowError(f"'{self._names[path]}' is not valid JSON: {error}") from None
+                except (ValueError, RecursionError) as error:
+                    file = self._files[path]
+                    _find_fault(file, by_line=framing_of(file) == "newline_delimited")
+                    raise FlowError(f"'{file.name}' is not valid JSON: {error}") from None
                 if not isinstance(document, dict):
                     raise FlowError(
-                        f"Each row of '{self._names[path]}' must be a JSON object, not {text[:40]}."
+                        f"Each row of '{self._files[path].name}' must be a JSON object, "
+                        f"not {text[:40]}."
                     )
-                yield document
+                yield document, rest
 
     def _has_long_numbers(self, shape: Shape) -> bool:
         """Whether some number may be too long for the type that the shape has so far."""
@@ -181,7 +202,7 @@ class _Documents:
             "ELSE TRY_CAST(n AS BIGINT) IS NULL END"
         )
         query = f"""
-            SELECT 1 FROM documents WHERE CASE WHEN regexp_matches(json, '[0-9.]{{16}}') THEN
+            SELECT 1 FROM documents WHERE CASE WHEN {_IN_DOUBT} THEN
                 len(list_filter({numbers}, lambda n: {too_long})) > 0
                 OR regexp_matches(json, {literal(among_fractions)})
             END LIMIT 1

@@ -1,7 +1,7 @@
 """The ways in which text can stand for numbers, dates and other values."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -27,6 +27,8 @@ class Spelling:
     """The option that would choose this spelling over another of the same text."""
     needs_option: bool = False
     """Whether it is too doubtful to be chosen without that option."""
+    printed: range | None = None
+    """Lengths at which any text that DuckDB would print for the type surely fits."""
 
     def admits(self, text: str) -> bool:
         return self._compiled.fullmatch(text) is not None
@@ -37,11 +39,17 @@ class Spelling:
             return f"TRY(CAST({self.prepare(text)} AS {self.type}))"
         return f"TRY_CAST({self.prepare(text)} AS {self.type})"
 
-    def fits(self, text: str) -> str:
-        """A condition that is never NULL."""
-        value = self.value(text)
+    def fits(self, text: str, seen: Sequence[str] = ()) -> str:
+        """A condition that is never NULL. Some of the texts, if `seen`, only help to make it fast."""
+        value, shortcut = self.value(text), ""
+        # To print a value again is cheaper than to match a pattern, but wasted if it then differs.
+        if self.printed and not any(map(_NOT_PRINTED.search, seen)):
+            shortcut = (
+                f"WHEN CASE WHEN strlen({text}) BETWEEN {self.printed[0]} AND {self.printed[-1]} "
+                f"THEN CAST({value} AS VARCHAR) = {text} END THEN true "
+            )
         return (
-            f"CASE WHEN {text} IS NULL THEN true "
+            f"CASE {shortcut}WHEN {text} IS NULL THEN true "
             f"WHEN NOT regexp_full_match({text}, {literal(self._whole_text)}) THEN false "
             f"WHEN {value} IS NULL THEN trim({text}) = '' "
             f"ELSE coalesce({self.exact(text) if self.exact else 'true'}, false) END"
@@ -63,6 +71,8 @@ POINT, COMMA = "decimal='.'", "decimal=','"
 
 _ISO_DATE = r"\d{4}-\d\d-\d\d"
 _INFINITY = "-?infinity"
+_FIXED_SPACES = "\u00a0\u202f"
+"""Programs put these between thousands, and people type plain ones into phone numbers."""
 _OFFSET = r"(?:Z| UTC|[+-]\d\d(?::?\d\d)?)"
 _NOT_FINITE = "nan|NaN|-?inf|-?Infinity"
 _CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
@@ -75,6 +85,7 @@ _DIRECTIVES = {
     "%b": _MONTH_NAME,
     "%B": f"{_MONTH_NAME}[A-Za-z]*",
 }
+_NOT_PRINTED = re.compile("^ |[TF]")
 _INTEGER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|BIGNUM")
 
 
@@ -84,7 +95,7 @@ def of_cells(options: ReadOptions, delimiter: str) -> tuple[Spelling, ...]:
     return (
         BLANK,
         *_given_times(options),
-        Spelling("BOOLEAN", "(?i:true|false)", _trimmed),
+        Spelling("BOOLEAN", "(?i:true|false)", _trimmed, printed=range(4, 6)),
         *(
             spelling
             for notation in _notations(options, delimiter)
@@ -154,10 +165,12 @@ class _Notation:
         scientific = rf"[+-]?\d{point}\d+[eE][+-]?\d+|-?\d[eE][+-]\d+"
         integer = self._spelling("BIGINT", f"-?{whole}")
         if not self.thousands:  # With no marks in them, integers read alike everywhere.
-            integer = replace(integer, convention="")
+            integer = replace(integer, convention="", printed=range(1, 41))
         yield integer
         yield replace(integer, type="HUGEINT")
         double = self._spelling("DOUBLE", f"{fixed}|{scientific}|{_NOT_FINITE}")
+        if self.decimal == "." and not self.thousands:
+            double = replace(double, printed=range(16, 26))
         yield replace(double, exact=lambda text: survives_as_double(self._plain(text)))
         yield self._spelling(LONG_DECIMAL, fixed)
 
@@ -180,7 +193,8 @@ class _Notation:
 
     @property
     def _group_marks(self) -> str:
-        return {" ": " \u00a0\u202f", "'": "'\u2019"}.get(self.thousands, self.thousands)
+        alike = {" ": f" {_FIXED_SPACES}", "'": "'\u2019"}
+        return alike.get(self.thousands, self.thousands)
 
     def _plain(self, text: str) -> str:
         for mark in self._group_marks:
@@ -190,16 +204,21 @@ class _Notation:
 
 def _notations(options: ReadOptions, delimiter: str | None) -> list[_Notation]:
     if options.decimal == "," or options.thousands == ".":
-        return [_Notation(",", options.thousands or ".")]
+        return [_Notation(",", mark) for mark in _marks(options, ".")]
     # Between commas, "1,2" is as likely a list as a number.
     doubtful = delimiter not in (";", "\t", "|")
     if options.decimal or options.thousands == ",":
-        return [_Notation("."), _Notation(".", options.thousands or ",")]
+        return [_Notation("."), *(_Notation(".", mark) for mark in _marks(options, ","))]
     return [
         _Notation(".", "", POINT),
-        _Notation(".", options.thousands or ",", POINT),
-        _Notation(",", options.thousands or ".", COMMA, needs_option=doubtful),
+        *(_Notation(".", mark, POINT) for mark in _marks(options, ",")),
+        *(_Notation(",", mark, COMMA, needs_option=doubtful) for mark in _marks(options, ".")),
     ]
+
+
+def _marks(options: ReadOptions, usual: str) -> list[str]:
+    """What may stand between thousands."""
+    return [options.thousands] if options.thousands else [usual, _FIXED_SPACES]
 
 
 def _unpadded(*spellings: Spelling) -> tuple[Spelling, ...]:
@@ -220,8 +239,8 @@ def _iso_timestamp(places: int) -> str:
 
 
 def _iso_times() -> Iterator[Spelling]:
-    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}")
-    yield Spelling("TIMESTAMP", f"{_iso_timestamp(6)}|{_INFINITY}")
+    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}", printed=range(10, 11))
+    yield Spelling("TIMESTAMP", f"{_iso_timestamp(6)}|{_INFINITY}", printed=range(19, 20))
     yield Spelling("TIMESTAMP_NS", _iso_timestamp(9))
     yield Spelling("TIMESTAMP WITH TIME ZONE", f"{_iso_timestamp(6)}{_OFFSET}|{_INFINITY}")
 
@@ -276,4 +295,4 @@ def _retyped(spelling: Spelling, type_: str) -> Spelling:
         value = spelling.value(text)
         return f"CAST(TRY_CAST({value} AS {type_}) AS {spelling.type}) = {value}"
 
-    return replace(spelling, type=type_, prepare=spelling.value, exact=exact)
+    return replace(spelling, type=type_, prepare=spelling.value, exact=exact, printed=None)

@@ -43,6 +43,8 @@ class Table:
     delimiter: str | None = None
     sparse: bool = False
     """Whether a column may be absent just because no row has a value for it."""
+    rows: int | None = None
+    """If they have been counted already."""
 
 
 EMPTY = Table(f"(SELECT '' AS {FILE} WHERE false)", (), sparse=True)
