@@ -1,0 +1,34 @@
+"""Sweeps the half-written files that kills left in the parts of the store that outlive runs."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from itertools import chain
+from pathlib import Path
+
+from airflow_flowopt.runtime.cleaning import scratch
+from airflow_flowopt.runtime.cleaning.presence import UNFINISHED
+from airflow_flowopt.runtime.cleaning.runs import Swept
+from airflow_flowopt.runtime.locations import is_local
+from airflow_flowopt.runtime.store import Store
+
+_LASTING = ("appends", "identity", "plans", "reuse", "schemas", "statistics")
+_CLOCK_SLACK_SECONDS = 1
+
+
+def sweep_unfinished(store: Store, retention: timedelta, dry_run: bool) -> Iterator[Swept]:
+    """The retention time spares other machines' tasks, and their scratch folders those here."""
+    if not is_local(store.root):
+        return
+    begun = (moment - _CLOCK_SLACK_SECONDS for moment in scratch.beginnings())
+    oldest = min([time.time() - retention.total_seconds(), *begun])
+    walks = (os.walk(Path(store.root.path, part)) for part in _LASTING)
+    for folder, _, names in chain.from_iterable(walks):
+        for file in (Path(folder, name) for name in names if UNFINISHED.fullmatch(name)):
+            with suppress(FileNotFoundError):
+                if (facts := file.lstat()).st_mtime < oldest:
+                    yield Swept("unfinished file", str(file), facts.st_size)
+                    if not dry_run:
+                        file.unlink()
