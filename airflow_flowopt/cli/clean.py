@@ -1,5 +1,6 @@
 """`flowopt clean`."""
 
+import shutil
 from argparse import Namespace
 from collections.abc import Iterator
 from datetime import timedelta
@@ -11,6 +12,7 @@ from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.cleaning import scratch
 from airflow_flowopt.runtime.cleaning.runs import Swept, flow_folders, sweep_runs
+from airflow_flowopt.runtime.cleaning.unfinished import sweep_unfinished
 from airflow_flowopt.runtime.reuse.cache import Cache, size_of
 from airflow_flowopt.runtime.store import Store
 
@@ -32,9 +34,10 @@ def _sweep(retention: timedelta, empties_cache: bool, dry_run: bool) -> Iterator
         size = sum(file.lstat().st_size for file in folder.rglob("*"))
         yield Swept("scratch folder", str(folder), size)
         if not dry_run:
-            scratch.remove(folder)
+            shutil.rmtree(folder, ignore_errors=True)
     store = Store(AirflowHost(DAG("flowopt_clean"), {"ds": ""}).location(settings.store_url()))
     for flow in flow_folders(store):
         yield from sweep_runs(flow, retention, dry_run)
+    yield from sweep_unfinished(store, retention, dry_run)
     limit = 0 if empties_cache else size_of(settings.limits().cache_size)
     yield from Cache(store).trim(limit, dry_run)

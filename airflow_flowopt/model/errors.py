@@ -23,7 +23,7 @@ class StepError(FlowError):
 
 
 class Damaged(FlowError):
-    """A stored record is there, but is not what was written."""
+    """What was read, from the store or over a network, is not what was written."""
 
 
 class UnknownColumn(FlowError):

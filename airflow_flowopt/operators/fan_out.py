@@ -30,7 +30,7 @@ class DealOperator(SegmentOperator):
 
         run = self.flow.run_folder(context, AirflowHost(self.dag, context))
         inbox = inboxes(run, self.segment.serves) / clearing_of(context["dag_run"])
-        deal = inbox.read(deal_name(self.segment.task_id), Deal)
+        deal = inbox.read_if_whole(deal_name(self.segment.task_id), Deal)
         return list(range(len(deal.shares))) if deal else []
 
 

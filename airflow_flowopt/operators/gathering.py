@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from airflow_flowopt.costs.statistics import Knowledge, RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.model.plan import Shape
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.history import History, failed_option_records, foreign_record
 from airflow_flowopt.runtime.store import Store
 from airflow_flowopt.runtime.tracing.records import now_and_then_forget_old_traces
@@ -50,8 +49,8 @@ def gathered(
 
 
 def keep(history: History, run: RunRecord) -> Knowledge:
-    with TemporaryDirectory(prefix="flowopt-") as scratch:
-        return history.add(run, Path(scratch))
+    with scratch_folder() as scratch:
+        return history.add(run, scratch)
 
 
 def _facts(task_id: str, ending: Ending, record: TaskRecord | None) -> TaskFacts:

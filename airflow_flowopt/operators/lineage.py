@@ -21,6 +21,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.paths import absolute, is_url
+from airflow_flowopt.model.tables import spellings
 
 if TYPE_CHECKING:
     from airflow_flowopt.runtime.host import Host
@@ -105,12 +106,13 @@ class Lineage:
         with suppress(FlowError):  # Lineage never fails a task.
             match step.operation:
                 case op.Read(path, conn_id=conn_id) | op.Write(path, conn_id=conn_id):
+                    conn_id = conn_id and host.text(conn_id)
                     return host.redact(_file_uri(host.text(path), conn_id, host.text(self.base)))
                 case op.ReadTable(conn_id, name) | op.WriteTable(conn_id, name) if name:
                     server = host.connection(host.text(conn_id))
-                    schema, _, table = host.text(name).replace('"', "").rpartition(".")
+                    schema, table = ("public", *spellings(host.text(name))[0])[-2:]
                     place = f"{server.host}:{server.port or 5432}/{server.schema}"
-                    return f"postgres://{place}/{schema or 'public'}/{table}"
+                    return f"postgres://{place}/{schema}/{table}"
         return None
 
 

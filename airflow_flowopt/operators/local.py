@@ -33,6 +33,7 @@ from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
 from airflow_flowopt.operators.merged.operator import operator_in
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
+from airflow_flowopt.runtime.cleaning.runs import remove_run
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
@@ -117,7 +118,9 @@ class LocalRun:
                 self._log(f"To resume, repeat the command with --run-id {self._request.run_id}")
             raise
         self._learn(folder)
-        folder.remove()
+        # First, or after a kill here a repeat would resume with only some of the commits known.
+        folder.remove(_BEGINNING)
+        remove_run(folder)
 
     def _store(self) -> Store:
         return Store(self.host().location(self._request.store or settings.store_url()))

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 from uuid import uuid4
 
+from airflow_flowopt.model.errors import Damaged
 from airflow_flowopt.model.files import shown
-from airflow_flowopt.runtime.locations import CHUNK_BYTES, Damaged, explained, is_object, is_web
+from airflow_flowopt.runtime.locations import CHUNK_BYTES, explained, is_object, is_web
 
 if TYPE_CHECKING:
     from upath import UPath

@@ -18,10 +18,6 @@ CHUNK_BYTES = 1 << 20
 _OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "gcs", "az", "abfs", "abfss"}
 
 
-class Damaged(FlowError):
-    """What arrived is not what was sent."""
-
-
 def is_local(location: UPath) -> bool:
     return location.protocol in ("", "file", "local")
 

@@ -117,7 +117,8 @@ def tidy(segment: Segment, attempt: Attempt) -> None:
     for name in set(task.names()) - {attempt.task_clearing}:
         task.remove(name)
     folder = task / attempt.task_clearing
-    tables = receipt.tables.values() if (receipt := folder.read(_RECEIPT, Receipt)) else ()
+    receipt = folder.read_if_whole(_RECEIPT, Receipt)
+    tables = receipt.tables.values() if receipt else ()
     for name in set(folder.names()) - {_RECEIPT, *(Path(t.saved.path).name for t in tables)}:
         folder.remove(name)
 

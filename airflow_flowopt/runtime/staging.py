@@ -23,8 +23,15 @@ if TYPE_CHECKING:
 class StagedFile:
     """Write to `path`, then `publish` or `discard`. Until then the target is as it was."""
 
-    def __init__(self, target: UPath, scratch: Path, *, may_be_folder: bool = True) -> None:
-        """A remote target is not contacted before `publish`."""
+    def __init__(
+        self,
+        target: UPath,
+        scratch: Path,
+        note: Callable[[str], None] = lambda path: None,
+        *,
+        may_be_folder: bool = True,
+    ) -> None:
+        """A remote target is not contacted before `publish`. `note` hears of the file first."""
         self._target, self._may_be_folder = target, may_be_folder
         with explained("write", target):
             if is_local(target):
@@ -39,6 +46,7 @@ class StagedFile:
             # Hidden from `find`. The suffix stays, because it chooses the compression.
             suffix = Path(urlsplit(target.path).path if is_web(target) else target.name).suffix
             self._staged = folder / f".flowopt-{uuid4().hex}{suffix}"
+            note(str(self._staged))
             self._staged.touch(exist_ok=False)
             if self._local and self._local.exists():
                 self._staged.chmod(0o600)  # The file that it will replace may be private.
@@ -80,9 +88,8 @@ def publish_copy(
         refuse_folder(target)
         upload(local, target)
         return
-    staged = StagedFile(target, scratch)
+    staged = StagedFile(target, scratch, note)
     try:
-        note(staged.path)
         with explained("write", target):
             shutil.copyfile(local, staged.path)
         staged.publish()

@@ -68,7 +68,13 @@ class Store:
             explained("read", file := self.root / self.relative(name)),
             suppress(FileNotFoundError),
         ):
-            return from_json(kind, file.read_bytes())
+            try:
+                return from_json(kind, file.read_bytes())
+            except Damaged as error:
+                raise Damaged(
+                    f"'{shown(str(file))}' is damaged. If a run needs it, see which of its outputs "
+                    f"were written, and start a new run. {error}"
+                ) from None
         return None
 
     def read_if_whole(self, name: str, kind: type[Record]) -> Record | None:

@@ -121,12 +121,12 @@ class StatisticsSensor(BaseSensorOperator):
     def _clean_up(self, ended: Mapping[str, EndedTask], context: Any) -> None:
         from airflow_flowopt.operators.host import AirflowHost
         from airflow_flowopt.runtime.cleaning.hand_offs import needs_no_hand_offs
-        from airflow_flowopt.runtime.cleaning.runs import sweep_runs
+        from airflow_flowopt.runtime.cleaning.runs import remove_run, sweep_runs
 
         folder = self.flow.run_folder(context, AirflowHost(self.dag, context))
         went_well = all(task.state in ("success", "skipped") for task in ended.values())
         if went_well and needs_no_hand_offs(self.shape):
-            folder.remove()
+            remove_run(folder)
         for swept in sweep_runs(folder.parent, settings.retention(), sparing=folder):
             self.log.info("Removed %s: %s", swept.what, swept.place)
 

@@ -14,7 +14,7 @@ from airflow_flowopt.runtime.cleaning.scratch import is_in_use
 from airflow_flowopt.runtime.store import Store
 
 PRESENCE = re.compile(r"at-work-[0-9a-f]{32}\.json")
-_UNFINISHED = re.compile(r"\.flowopt-[0-9a-f]{32}[^/]*")
+UNFINISHED = re.compile(r"\.flowopt-[0-9a-f]{32}[^/]*")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Presence:
         return is_in_use(self.scratch) if self.machine == socket.gethostname() else None
 
     def leftovers(self) -> list[str]:
-        ours = (path for path in self.unfinished if _UNFINISHED.fullmatch(os.path.basename(path)))
+        ours = (path for path in self.unfinished if UNFINISHED.fullmatch(os.path.basename(path)))
         return [path for path in ours if os.path.isfile(path)]
 
 

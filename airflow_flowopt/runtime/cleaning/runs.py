@@ -7,18 +7,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
+from uuid import uuid4
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
-from airflow_flowopt.runtime.cleaning.presence import PRESENCE, Presence
-from airflow_flowopt.runtime.locations import explained
+from airflow_flowopt.runtime.cleaning.presence import PRESENCE, UNFINISHED, Presence
+from airflow_flowopt.runtime.locations import explained, is_local
 from airflow_flowopt.runtime.store import Store
 
 # The store may be a folder that holds other things too. Only these names make a folder ours.
 _FOLDER = re.compile(r"[\w-]{1,80}-[0-9a-f]{8}")
 _FILE = re.compile(
-    r"(receipt|checkpoints|beginning)\.json|\.flowopt-[0-9a-f]{32}.*|\d{8}T\d{12}-[0-9a-f]{8}\.json"
-    rf"|{PRESENCE.pattern}"
+    r"(receipt|checkpoints|beginning)\.json|\d{8}T\d{12}-[0-9a-f]{8}\.json"
+    rf"|{PRESENCE.pattern}|{UNFINISHED.pattern}"
 )
 
 
@@ -30,7 +32,19 @@ class Swept:
 
 
 def flow_folders(store: Store) -> list[Store]:
-    return [store / name for name in store.names() if _FOLDER.fullmatch(name)]
+    named = (store / name for name in store.names() if _FOLDER.fullmatch(name))
+    return [it for it in named if not is_local(it.root) or Path(it.root.path, it.path).is_dir()]
+
+
+def remove_run(run: Store) -> None:
+    """A file that shows the folder to be ours goes last, so a kill leaves the rest to a sweep."""
+    if is_local(run.root):
+        with suppress(FlowError, OSError):
+            names = run.names()
+            Path(run.root.path, run.path, f".flowopt-{uuid4().hex}").touch()
+            for name in names:
+                run.remove(name)
+    run.remove()
 
 
 def sweep_runs(
@@ -55,7 +69,7 @@ def sweep_runs(
             if is_old:
                 yield Swept("run", shown(str(place)), sum(sizes.values()))
                 if not dry_run:
-                    run.remove()
+                    remove_run(run)
 
 
 def _presences(run: Store, files: Mapping[str, int]) -> dict[str, Presence]:

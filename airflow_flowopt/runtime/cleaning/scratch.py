@@ -2,49 +2,68 @@
 
 import fcntl
 import os
-import shutil
+import re
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_PREFIX, _LOCK = "flowopt-", "flowopt.lock"
+from airflow_flowopt.model.errors import FlowError
+
+# The name makes it ours and the folder itself is locked, so a kill at any moment leaves it known.
+_NAME = re.compile(r"flowopt-([0-9a-f]{16})-\w{8}")
 
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with (
-        tempfile.TemporaryDirectory(prefix=_PREFIX) as folder,
-        open(unnamed := Path(folder, "new.lock"), "w") as lock,
-    ):
-        # Named only once it is held, or a sweep could take the new folder for an abandoned one.
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        unnamed.rename(unnamed.with_name(_LOCK))
-        yield Path(folder)
+    with ExitStack() as stack:
+        folder = None
+        while folder is None or not folder.exists():  # A sweep may take it before it is locked.
+            try:
+                made = tempfile.TemporaryDirectory(prefix=f"flowopt-{time.time_ns():016x}-")
+            except OSError as error:
+                raise FlowError(f"Cannot make a temporary folder. See TMPDIR. {error}") from None
+            folder = Path(made.name)
+            with suppress(FileNotFoundError):
+                stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+            stack.callback(made.cleanup)
+        yield folder
 
 
-def is_in_use(folder: str) -> bool:
+def is_in_use(folder: str | Path) -> bool:
     try:
-        with open(os.path.join(folder, _LOCK)) as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with _locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
+            return False
     except FileNotFoundError:
         return False
     except OSError:  # Held, or another user's.
         return True
-    return False
 
 
 def abandoned() -> Iterator[Path]:
-    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            is_ours = not folder.is_symlink() and (folder / _LOCK).is_file()
-            if is_ours and not is_in_use(str(folder)):
-                yield folder
+    """Each stays locked until the next is asked for."""
+    for folder, _ in _folders():
+        with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            yield folder
 
 
-def remove(folder: Path) -> None:
-    """The lock goes last, so that a sweep that is itself killed leaves the rest to the next."""
-    with suppress(OSError):
-        for child in (child for child in folder.iterdir() if child.name != _LOCK):
-            shutil.rmtree(child) if child.is_dir() else child.unlink()
-        shutil.rmtree(folder)
+def beginnings() -> list[float]:
+    """When each of the folders that are in use was made."""
+    return [made for folder, made in _folders() if is_in_use(folder)]
+
+
+def _folders() -> Iterator[tuple[Path, float]]:
+    for folder in Path(tempfile.gettempdir()).glob("flowopt-*"):
+        if named := _NAME.fullmatch(folder.name):
+            yield folder, int(named[1], 16) / 1e9
+
+
+@contextmanager
+def _locked(folder: str | Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)

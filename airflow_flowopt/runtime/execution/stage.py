@@ -234,9 +234,8 @@ class Stage:
         kind = write_format(self._place.catalog.text(operation.path), operation.options)
         if is_local(target):
             self._refuse_stale_reads(node, os.path.realpath(target.path))
-        staged = StagedFile(target, session.scratch)
+        staged = StagedFile(target, session.scratch, self._place.note_unfinished)
         cleanup.callback(staged.discard)
-        self._place.note_unfinished(staged.path)
 
         def written(query: str) -> Relation:
             query = self._place.program.interceptor.written(

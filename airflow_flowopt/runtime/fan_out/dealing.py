@@ -39,7 +39,7 @@ class Dealer:
             place.host.log(f"Nothing is shared out, as a step failed. {str(error).splitlines()[0]}")
         # The task that computes measures these steps. It must also make the same plan.
         place.observations.clear()
-        earlier = self._inbox.read(CHECKPOINTS, Checkpoints) or Checkpoints()
+        earlier = self._inbox.read_if_whole(CHECKPOINTS, Checkpoints) or Checkpoints()
         planned = replace(earlier, tunings=place.checkpoints.tunings)
         self._inbox.write(CHECKPOINTS, planned, place.session.scratch)
 
@@ -73,7 +73,7 @@ class Dealer:
             sound = " AND ".join(f"{identifier(mark)} IS NULL" for mark in marks if mark) or "true"
             inputs = place.session.save(f"SELECT DISTINCT {arguments} FROM ({rows}) WHERE {sound}")
         expected = planned.estimate.nodes[node.name]
-        seconds = inputs.rows * expected.seconds / expected.calls / place.cores
+        seconds = inputs.rows * expected.seconds / (expected.calls or 1) / place.cores
         degree = best_degree(seconds, range(1, self._own.machines + 1), MAPPED_TASKS)
         work = f"{inputs.rows:,} inputs, about {seconds:,.0f} s on one worker"
         if degree == 1:

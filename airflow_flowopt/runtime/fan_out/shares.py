@@ -23,7 +23,7 @@ def deal_name(task_id: str) -> str:
 
 
 def run_share(place: Workplace, inbox: Store, dealer: str, index: int) -> None:
-    deal = inbox.read(deal_name(dealer), Deal)
+    deal = inbox.read_if_whole(deal_name(dealer), Deal)
     if deal is None or index >= len(deal.shares) or not (rows := place.intact(deal.shares[index])):
         place.host.log("This share is not in the store, so the task that computes makes its calls.")
         return

@@ -74,7 +74,7 @@ class Cache:
                 if excess > 0:
                     going.append(batch)
                     excess -= batch.size
-            is_whole = going == entry.batches and bool(going or entry.used < long_ago)
+            is_whole = going == entry.batches and bool(going or not limit or entry.used < long_ago)
             if going or is_whole:
                 place = shown(str(folder.root / folder.path))
                 yield Swept("kept result", place, sum(batch.size for batch in going))
@@ -92,4 +92,6 @@ class Cache:
                 found.setdefault(key, _Entry()).used = used[1]
             elif _KEY.fullmatch(key) and (batch := Batch.named(name)):
                 found.setdefault(key, _Entry()).batches.append(batch)
+            elif _KEY.fullmatch(key) and not name.startswith("."):
+                found.setdefault(key, _Entry())  # A claim, or what a killed eviction left.
         return found

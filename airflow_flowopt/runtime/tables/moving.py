@@ -57,9 +57,9 @@ def move(
             writer = TableWriter(catalog, db, host, attempt.run, task / attempt.task_clearing)
             earlier = writer.earlier(writing)
             return rows.to_table(writing, writer) if earlier is None else earlier
-        staged = StagedFile(catalog.location(target), scratch)
+        note = stack.enter_context(at_work(task, scratch))
+        staged = StagedFile(catalog.location(target), scratch, note)
         stack.callback(staged.discard)
-        stack.enter_context(at_work(task, scratch))(staged.path)
         format = write_format(catalog.text(target.path), target.options)
         count = rows.to_file(staged.path, format, target.options)
         staged.publish()

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from airflow_flowopt.engines.duckdb.reading import Scan
-from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.errors import Damaged, FlowError
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.runtime.checksums import checksum
 from airflow_flowopt.runtime.copying import download, upload
 from airflow_flowopt.runtime.files import name_of_copy, place_for
-from airflow_flowopt.runtime.locations import Damaged, explained, is_local, is_web
+from airflow_flowopt.runtime.locations import explained, is_local, is_web
 from airflow_flowopt.runtime.store import Store, folder_name
 
 if TYPE_CHECKING:

@@ -48,7 +48,7 @@ class Outbox:
         self._note(write, Parcel(None))
 
     def parcel(self, write: str) -> Parcel | None:
-        return self.folder.read(_name(write), Parcel)
+        return self.folder.read_if_whole(_name(write), Parcel)
 
     def forget(self, write: str) -> None:
         self.folder.remove(_name(write))

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from fsspec import AbstractFileSystem
 
 from airflow_flowopt.engines.duckdb.reading.sources import Source
-from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.errors import Damaged, FlowError
 from airflow_flowopt.model.files import partition_folders, shown
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.runtime.files import name_of_copy, stated_version
-from airflow_flowopt.runtime.locations import Damaged, explained
+from airflow_flowopt.runtime.locations import explained
 
 if TYPE_CHECKING:
     from upath import UPath

@@ -36,7 +36,7 @@ def run_recovered(
     has_tables = any(isinstance(shape.flow.by_name[n].operation, op.ReadTable) for n in fetched)
 
     def once() -> Outcome:
-        chosen = inbox.read(_REPLICAS, DatabaseReplicas) if has_tables else None
+        chosen = inbox.read_if_whole(_REPLICAS, DatabaseReplicas) if has_tables else None
         replicas = {**(chosen.by_step if chosen else {}), **policy.replicas}
         outcome = run_segment(with_replicas(program, replicas), segment, receipts, attempt, host)
         if tables := {

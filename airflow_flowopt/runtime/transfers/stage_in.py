@@ -83,7 +83,7 @@ class StageIn:
         # What it keeps is for the task that it serves, and so outlasts this one's tidying.
         place.folder = self._inbox.folder
         # A table may have been corrected since an earlier try, and has no stamp to show it.
-        earlier = None if tables else place.folder.read(CHECKPOINTS, Checkpoints)
+        earlier = None if tables else place.folder.read_if_whole(CHECKPOINTS, Checkpoints)
         place.checkpoints = Checkpoints(earlier.done if earlier else {})
         fetched: set[str] = set()
 
