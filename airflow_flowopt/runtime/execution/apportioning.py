@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from airflow_flowopt.costs.model import proportional_to
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import NodeEstimate
@@ -27,7 +28,28 @@ def apportioned(
         for left, each in enumerate(sorted(believed, key=believed.__getitem__, reverse=True)):
             found[each] = min(believed[each] * surprise ** (1 / (len(believed) - left)), 1.0)
             surprise *= believed[each] / found[each] if found[each] else 1.0
+        if not believed:
+            found.update(_taken_whole(graph[name], graph, report, estimates))
     return found
+
+
+def _taken_whole(
+    end: Node, graph: Graph, report: Report, estimates: Mapping[str, NodeEstimate]
+) -> dict[str, float]:
+    """With no filter to take the surprise, the last grouping or join does."""
+    node = end
+    while node.traits.keeps_count and node.inputs[0] in report.sites:
+        node = graph[node.inputs[0]]
+    is_known = all(name in estimates for name in graph.ancestors[node.name])
+    if node.traits.keeps_count or not node.inputs or node.prefiltered != 1 or not is_known:
+        return {}
+    rows = [report.rows.get(name, estimates[name].rows_out) for name in node.inputs]
+    sizes = [
+        max(estimates[above].rows_out for above in graph.ancestors[name] if not graph[above].inputs)
+        for name in node.inputs
+    ]
+    base = proportional_to(node, rows, sizes)
+    return {node.name: report.rows[end.name] / base} if base else {}
 
 
 def _behind(
