@@ -17,7 +17,8 @@ from airflow_flowopt.model.files import ReadOptions
 GOAL = 1.3
 READERS = {"csv": "read_csv", "jsonl": "read_json"}
 TABLES = {
-    "mixed": """i AS id, (hash(i, 1) % 100000)::BIGINT AS customer, hash(i, 2) % 99999 / 100 AS price,
+    "mixed": """i AS id, (hash(i, 1) % 100000)::BIGINT AS customer,
+        hash(i, 2) % 99999 / 100 AS price,
         DATE '2024-01-01' + (i % 900)::INT AS day, TIMESTAMP '2024-01-01' + to_seconds(i) AS at,
         i % 3 = 0 AS paid, 'shop ' || hash(i, 3) % 500 AS shop, 'note, ' || hash(i, 4) AS note""",
     "numbers": "i AS id, i % 977 AS n, hash(i, 1) / 2 ** 64 AS x, hash(i, 2) / 2 ** 50 AS y",

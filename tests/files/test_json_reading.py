@@ -94,3 +94,8 @@ def test_a_trailing_comma_gives_its_line(read):
 def test_a_late_long_number_keeps_its_digits(read, late):
     rows = [f'{{"s": "a\\", 1\\\\", "x": {x}}}\n' for x in ["0.1"] * 300 + [late]]
     assert Decimal(read({"a.jsonl": "".join(rows)})[1][-1][1]) == Decimal(late)
+
+
+def test_values_nested_too_deeply_are_refused(read):
+    with pytest.raises(FlowError, match="too deeply"):
+        read({"a.jsonl": '{"a":' * 400 + "1" + "}" * 400})

@@ -73,6 +73,8 @@ def scan_sources(
         except (duckdb.InvalidInputException, duckdb.NotImplementedException):
             # DuckDB takes only regular files. Tidying makes them so, or names the line at fault.
             return typed(csv_table(sources, options, scratch, tidy=True))
+    except RecursionError:
+        raise FlowError(f"The values in {names_of(sources)} are nested too deeply.") from None
     except duckdb.Error as error:
         cause = str(error).splitlines()[0].split(" Error: ", 1)[-1]
         raise FlowError(f"Cannot read {names_of(sources)}: {cause}") from error

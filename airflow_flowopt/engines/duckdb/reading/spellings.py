@@ -40,7 +40,7 @@ class Spelling:
         return f"TRY_CAST({self.prepare(text)} AS {self.type})"
 
     def fits(self, text: str, seen: Sequence[str] = ()) -> str:
-        """A condition that is never NULL. Some of the texts, if `seen`, only help to make it fast."""
+        """A condition that is never NULL. The texts `seen` so far affect only its speed."""
         value, shortcut = self.value(text), ""
         # To print a value again is cheaper than to match a pattern, but wasted if it then differs.
         if self.printed and not any(map(_NOT_PRINTED.search, seen)):

@@ -43,7 +43,7 @@ def _opened(source: Source, *, values: bool) -> Iterator[Any]:
         ):
             for sheet in book.worksheets:
                 # Some programs state too few rows.
-                sheet.reset_dimensions()  # type: ignore[attr-defined]
+                sheet.reset_dimensions()
             yield book
     except FlowError:
         raise
