@@ -7,6 +7,8 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
 
+from airflow.sdk import DAG
+
 from airflow_flowopt.authoring.drafts import authors_frame
 from airflow_flowopt.authoring.flow import Flow, collecting
 from airflow_flowopt.authoring.steps import Step
@@ -71,6 +73,8 @@ class Built:
         for key, value in settings.items():  # Each alone first, so that a fault gets its own line.
             self.at(("dag", key) if key not in document.content else (key,), _try, key, value)
         self.flow = scope.flow = self.at(("flow",), partial(Flow, self.model.flow, **settings))
+        self.at(("flow",), DAG, self.flow.id)
+        self.at(("dag",), lambda: DAG(self.flow.id, **self.flow.dag_kwargs).validate())
         made = [self._add(("steps", n), model) for n, model in enumerate(self.model.steps)]
         for index, (model, step) in enumerate(zip(self.model.steps, made, strict=True)):
             for earlier in steps.listed(model.after):

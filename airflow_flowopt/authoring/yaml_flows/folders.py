@@ -50,8 +50,7 @@ def dags_in(file: Path) -> list[DAG]:
     with collecting():
         for built in built_from(file):
             built.flow.dag_kwargs["auto_register"] = False
-            dags.append(dag := built.at(("dag",), built.flow.to_dag))
-            built.at(("dag",), dag.validate)
+            dags.append(built.at(("flow",), built.flow.to_dag))
     return dags
 
 
@@ -69,5 +68,5 @@ def _broken(file: Path, message: str) -> DAG:
         raise FlowError(message)
 
     with dag:
-        task(cannot_load, retries=0)()
+        task(retries=0)(cannot_load)()
     return dag

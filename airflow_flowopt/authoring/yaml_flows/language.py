@@ -49,6 +49,12 @@ def _moment(given: Any) -> Any:
 Moment = Annotated[datetime, BeforeValidator(_moment, json_schema_input_type=str)]
 
 
+def _dag_keywords() -> set[str]:
+    from airflow.sdk import DAG
+
+    return inspect.signature(DAG).parameters.keys() - {"dag_id"}
+
+
 class _Open(Model):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: Values
@@ -83,9 +89,7 @@ class Dag(_Open):
 
     @model_validator(mode="after")
     def _airflows_own(self) -> "Dag":
-        from airflow.sdk import DAG
-
-        known = inspect.signature(DAG).parameters.keys() - {"dag_id"}
+        known = _dag_keywords()
         for key in (key for key in self.model_extra or () if key not in known):
             raise problem(f"Airflow's DAG has no '{key}'.{suggest(key, sorted(known))}", key)
         return self
@@ -149,6 +153,8 @@ def checked(document: Document) -> FlowFile:
     content = document.content
     if not isinstance(content, dict):
         raise document.error((), "Expected a mapping with the keys flow and steps.")
+    for key in sorted(content.keys() & _dag_keywords() - {*FlowFile.keys()}):
+        raise document.error([key], f"'{key}' is a keyword of Airflow's DAG. Put it under 'dag:'.")
     try:
         return FlowFile.model_validate({k: v for k, v in content.items() if k[:2] != "x-"})
     except ValidationError as failure:
@@ -166,6 +172,10 @@ class _ForEditors(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Any:
         return self.generate_inner(schema["schema"])
+
+    def tagged_union_schema(self, schema: Any) -> Any:
+        """Its forms may overlap, since the loader tells them apart by their keys."""
+        return {"anyOf": [self.generate_inner(form) for form in schema["choices"].values()]}
 
     def nullable_schema(self, schema: Any) -> Any:
         inner = self.generate_inner(schema["schema"])
@@ -194,6 +204,8 @@ def _messages(document: Document, errors: list[ErrorDetails]) -> list[str]:
 
 def _message(place: Place, errors: list[ErrorDetails]) -> str:
     key = next((part for part in reversed(place) if isinstance(part, str)), "flow")
+    if any("<both>" in error["loc"][-2:] for error in errors):
+        return "As a list, 'derive' takes a function and then a mapping of columns."
     if missing := [f"'{error['loc'][-1]}'" for error in errors if error["type"] == "missing"]:
         return f"{' and '.join(missing)} {'are' if missing[1:] else 'is'} missing."
     for error in errors:

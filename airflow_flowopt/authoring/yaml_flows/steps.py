@@ -159,12 +159,23 @@ class Task(Step, _Passing):
         return self.call(scope, scope.callee(self.task), **scope.value(self.arguments))
 
 
+def _derived(given: Any) -> str:
+    if isinstance(given, dict) and given.keys().isdisjoint({"function", "one_of"}):
+        return "<columns>"
+    return "<both>" if isinstance(given, list) else "<record>"
+
+
 class Derive(OnRows):
-    derive: str | dict[str, Expression] | list[Callee | dict[str, Expression]]
+    derive: Annotated[
+        Annotated[Callee, Tag("<record>")]
+        | Annotated[dict[str, Expression], Tag("<columns>")]
+        | Annotated[tuple[Callee, dict[str, Expression]], Tag("<both>")],
+        Discriminator(_derived),
+    ]
     """Columns, or a function that returns a record, or a list of that function and columns."""
 
     def add(self, scope: Scope) -> Any:
-        parts = self.derive if isinstance(self.derive, list) else [self.derive]
+        parts = self.derive if isinstance(self.derive, tuple) else (self.derive,)
         records = [scope.callee(part) for part in parts if not isinstance(part, dict)]
         columns = [pair for part in parts if isinstance(part, dict) for pair in part.items()]
         return self.call(scope, *records, **{name: scope.expression(v) for name, v in columns})
