@@ -42,6 +42,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 @pytest.fixture(scope="session")
 def airflow() -> Iterator[Airflow]:
     dag_files = files_in(EXAMPLES) | files_in(HERE / "dags")
+    dag_files |= files_in(EXAMPLES, "*.yaml") | files_in(EXAMPLES, "orders_data/*")
     dag_files |= as_written_twin(EXAMPLES / "complaints.py")
     for folder in ("config", "released"):
         dag_files |= {f"../{folder}/{name}": text for name, text in files_in(HERE / folder).items()}
