@@ -3,10 +3,17 @@ BIN := .venv/bin
 PINS := requirements.txt
 INSTALLED := .venv/.installed
 
-.PHONY: test quick lint demo bench install pins
+.PHONY: test test-scheduler test-others quick lint demo bench install pins
 
+# Tests under a scheduler mostly wait, so they run beside the others.
 test: install  ## every test, those under a real scheduler included
-	$(BIN)/pytest $(ARGS)
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 --output-sync=target test-scheduler test-others
+
+test-scheduler:
+	$(BIN)/pytest -m scheduler $(ARGS)
+
+test-others:
+	$(BIN)/pytest -m "not scheduler" $(ARGS)
 
 quick: install  ## the tests that start no scheduler and no Spark
 	$(BIN)/pytest -m "not scheduler and not spark" $(ARGS)
@@ -27,6 +34,15 @@ bench: install  ## the benchmarks at full size; see docs/benchmarks.md
 	$(BIN)/python -m benchmarks.queries
 	$(BIN)/python -m benchmarks.ordering
 	$(BIN)/python -m benchmarks.planning
+	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.moves
+	$(BIN)/python -m benchmarks.pushdown
+	$(BIN)/python -m benchmarks.spark
+	$(BIN)/python -m benchmarks.placement
+	$(BIN)/python -m benchmarks.staging
+	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.rewriting
+	$(BIN)/python -m benchmarks.drawing
 
 # Bytecode is compiled here, as pip would, since every task imports anew and may not leave any.
 install: $(INSTALLED)
