@@ -13,6 +13,7 @@ from airflow_flowopt.runtime.cleaning.presence import at_work
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder as scratch_folder
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
+from airflow_flowopt.runtime.policies.faults import full_disk_explained
 from airflow_flowopt.runtime.policies.recovering import Recovering
 from airflow_flowopt.runtime.program import Limits, Program
 from airflow_flowopt.runtime.recovery.recomputing import recompute_missing, reference_to
@@ -83,6 +84,7 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
     task = attempt.run / folder_name(task_id)
     folder = task / attempt.task_clearing
     with (
+        full_disk_explained(),
         scratch_folder() as scratch,
         at_work(task, scratch) as note_unfinished,
         open_session(program, scratch, attempt.now, attempt.limits, host) as db,

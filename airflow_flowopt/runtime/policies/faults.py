@@ -1,12 +1,14 @@
 """Sorts failures into the kinds that policies name. No client library is imported for that."""
 
 import errno
+import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.errors import StepError
+from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.flow import FlowSpec, Step
 
 Kind = Literal[
@@ -37,6 +39,7 @@ _BY_SQLSTATE: dict[Kind, tuple[str, ...]] = {
     "memory": ("53200",),
     "timeout": ("57014", "55P03"),
 }
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # Of a function's exception only the text is left, which starts with the name of its class.
 _RAISED = re.compile(r"(\w+)(?::|\n|$)")
 
@@ -47,6 +50,19 @@ def kind_of(error: BaseException, step: Step | None = None) -> Kind:
         if kind := _own_kind(cause):
             return kind
     return "check" if step and isinstance(step.operation, op.Check) else "other"
+
+
+@contextmanager
+def full_disk_explained() -> Iterator[None]:
+    """Any line that writes a file can meet one, in Python, Arrow or DuckDB."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, FlowError) or _own_kind(error) != "disk":
+            raise
+        raise FlowError(
+            f"The task has no room for its files, in TMPDIR or in [flowopt] store: {error}"
+        ) from None
 
 
 def step_of(error: BaseException, flow: FlowSpec) -> tuple[str, Step | None]:
@@ -72,8 +88,8 @@ def _own_kind(error: BaseException) -> Kind | None:
     names = [cls.__name__ for cls in type(error).__mro__]
     if isinstance(error, StepError) and (raised := _RAISED.match(error.cause)):
         names.append(raised[1])
-    is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-    if is_full or ("IOException" in names and "No space left" in str(error)):
+    is_full = getattr(error, "errno", None) in _NO_ROOM
+    if is_full or ("IOException" in names and any(os.strerror(n) in str(error) for n in _NO_ROOM)):
         return "disk"
     by_class = next((_BY_CLASS[name] for name in names if name in _BY_CLASS), None)
     return _of_a_server(error) or _of_a_database(error, names) or by_class
