@@ -27,7 +27,8 @@ def ask_if_wanted(error: FlowError, context: Mapping[str, Any]) -> None:
     lines = [f"- {_text(f'{each.change}: {each.effect}')}" for each in stopped.findings]
     lines += (f"\n**{option}**: {_text(str(repair))}" for option, repair in options.items())
     lines.append(f"\n**{_STOP}**: fail the task. No output is touched.")
-    upsert_hitl_detail(context["ti"].id, [*options, _STOP], stopped.headline, "\n".join(lines))
+    body = "\n".join(lines)
+    upsert_hitl_detail(context["ti"].id, [*options, _STOP], stopped.headline, body, params={})
     raise TaskAwaitingInput(method_name="answered", kwargs={"change": stopped.id})
 
 
