@@ -1,0 +1,48 @@
+"""Ways to break the product on purpose, each inside one try, to show that the trials notice."""
+
+import os
+import signal
+import time
+
+from airflow_flowopt.engines.postgres import commits
+from airflow_flowopt.runtime import staging
+from airflow_flowopt.runtime.cleaning import scratch
+from airflow_flowopt.runtime.functions.workers import forking, wire
+
+
+def forget_commits():
+    commits.entry_of, commits.enter = lambda *_: None, lambda *_: True
+
+
+def write_in_place():
+    def half_and_die(self, target):
+        content = self._staged.read_bytes()
+        target.write_bytes(content[: len(content) // 2])
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    _for_outputs(half_and_die)
+
+
+def publish_nothing():
+    _for_outputs(lambda self, target: None)
+
+
+def let_workers_live():
+    def serve(*arguments):
+        try:
+            real(*arguments)
+        finally:
+            time.sleep(60)
+
+    real, forking.serve, wire.die_with = forking.serve, serve, lambda *_: None
+
+
+def sweep_no_scratch():
+    scratch.abandoned = list
+
+
+def _for_outputs(rename):
+    real = staging.StagedFile._rename
+    staging.StagedFile._rename = lambda self, target: (
+        rename if target.parent.name == "out" else real
+    )(self, target)
