@@ -181,3 +181,8 @@ def test_fixed_spaces_between_thousands_need_no_option(read):
 def test_a_late_text_that_a_cast_would_take_stays_text(read, usual, odd):
     types, rows = read({"a.csv": "v,w\n" + f"{usual},x\n" * 300 + f"{odd},x\n"})
     assert (types["v"], rows[0][0], rows[-1][0]) == ("VARCHAR", usual, odd)
+
+
+def test_a_column_of_only_spaces_is_text(read):
+    assert read({"a.csv": "a,b\n1,  \n2,\n"})[0]["b"] == "VARCHAR"
+    assert read({"a.csv": "a,b\n1,  \n2,5\n"})[1] == [("1", None), ("2", "5")]

@@ -9,6 +9,7 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from airflow_flowopt import FlowError
+from airflow_flowopt.cli.main import main
 
 
 def workbook(change=lambda book: None, **sheets):
@@ -85,7 +86,7 @@ def test_a_file_that_is_no_workbook(read):
 
 
 def test_a_written_workbook_holds_each_value_and_no_formula(here):
-    texts = ["=1+1", "007", "12", "#N/A", " a\r\nb "]
+    texts = ["=1+1", "007", "12", "#N/A", " a\r\nb ", "_x000D_"]
     flow = here.flow()
     rows = here.table(flow, **{"=text": texts}).derive(
         x="0.1::DOUBLE + 0.2", big="9007199254740993", day="DATE '2026-01-31'",
@@ -126,3 +127,25 @@ def test_csv_for_a_spreadsheet_marks_text_and_a_data_file_does_not(here):
     marked = [f"'{text}" for text in risky] + safe
     assert cells("people.csv") == [["\ufeff'=t", "n"], *([text, "-1"] for text in marked)]
     assert cells("data.csv") == [["=t", "n"], *([text, "-1"] for text in risky + safe)]
+
+
+def test_numbers_in_text_cells_are_no_more_guessed_than_in_csv(read):
+    with pytest.raises(FlowError, match="decimal="):
+        read(workbook(data=[["a", "x"], ["p", "1,234"], ["q", "2,500"]]), types={"x": "DOUBLE"})
+
+
+def test_a_rehearsal_takes_workbooks_and_rejects(here):
+    (here.folder / "a.xlsx").write_bytes(
+        workbook(data=[["n", "s"], [1, "x"], ["?", "y"]])["a.xlsx"]
+    )
+    source = """
+        from airflow_flowopt import Flow
+        rows = Flow("f").read("a.xlsx", types={"n": "BIGINT"}, on_error="reject")
+        rows.write("good.xlsx")
+        rows.rejects.select("line").write("bad.csv", spreadsheet=True)
+    """
+    file = here.file(source)
+    for command in ("verify", "profile", "run"):
+        main([command, file])
+    assert list(load_workbook(here.folder / "good.xlsx").active.values) == [("n", "s"), (1, "x")]
+    assert (here.folder / "bad.csv").read_text("utf-8-sig").split() == ["line", "3"]

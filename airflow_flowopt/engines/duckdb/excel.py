@@ -1,11 +1,18 @@
 """What reading and writing workbooks have in common."""
 
+import re
 from importlib.util import find_spec
 
 from airflow_flowopt.model.errors import FlowError
 
-RETURN = "_x000D_"
-"""How a workbook spells a carriage return, which XML would turn into a line feed."""
+
+def escaped(text: str) -> str:
+    """A workbook spells as `_x000D_` a character that XML would change, here a carriage return."""
+    return re.sub("_(?=x[0-9A-Fa-f]{4}[_\r])", "_x005F_", text).replace("\r", "_x000D_")
+
+
+def unescaped(text: str) -> str:
+    return re.sub("_x(000D|005F)_", lambda found: chr(int(found[1], 16)), text)
 
 
 def require_openpyxl() -> None:

@@ -13,7 +13,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from airflow_flowopt.engines.duckdb.excel import RETURN, require_openpyxl
+from airflow_flowopt.engines.duckdb.excel import escaped, require_openpyxl
 from airflow_flowopt.engines.duckdb.quoting import literal
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import WriteOptions
@@ -124,7 +124,7 @@ def _value(text: str | None, column: Column) -> object:
 
 
 def _checked_text(text: str, column: Column) -> str:
-    stored = text.replace("\r", RETURN)
+    stored = escaped(text)
     if len(stored) > _CHARACTERS or _CONTROL.search(text):
         what = (
             "a control character" if _CONTROL.search(text) else f"over {_CHARACTERS:,} characters"

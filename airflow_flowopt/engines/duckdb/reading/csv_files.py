@@ -139,7 +139,7 @@ def _text(cell: str, layout: Layout) -> str:
 def _sample(file: _Regular, options: ReadOptions) -> dict[str, list[str]]:
     rows = [row.cells for row in islice(_rows(file.source, file.layout, options), SAMPLE_ROWS)]
     return {
-        name.lower(): [c for c in dict.fromkeys(cells) if c and c.strip() not in options.null]
+        name.lower(): [c for c in dict.fromkeys(cells) if c.strip() not in ("", *options.null)]
         for name, cells in zip(file.names, zip(*rows, strict=False), strict=False)
     }
 

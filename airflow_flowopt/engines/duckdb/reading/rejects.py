@@ -80,7 +80,7 @@ class Sieve:
         def table(copy: Source) -> Table:
             return csv_table([copy], self.options, self.scratch, tidy=True)
 
-        known = replace(source, layout=replace(layout, lines_above=1, plain=False))
+        known = replace(source, layout=replace(layout, lines_above=1, plain=True))
         return self._sift(known, "header\n", rows, table)
 
     def _json(self, source: Source) -> Source:

@@ -13,7 +13,7 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
-from airflow_flowopt.engines.duckdb.excel import RETURN, require_openpyxl
+from airflow_flowopt.engines.duckdb.excel import require_openpyxl, unescaped
 from airflow_flowopt.engines.duckdb.reading.sources import Cells, Source
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.files import ReadOptions
@@ -26,7 +26,7 @@ def as_csv(
 ) -> tuple[list[Source], ReadOptions]:
     require_openpyxl()
     # A cell's number is never in doubt, so it is written in the way that it will be read.
-    decimal = options.decimal or ("," if options.thousands == "." else ".")
+    decimal = options.decimal or ("," if options.thousands == "." else None)
     options = replace(options, delimiter=",", quote='"', decimal=decimal)
     return [_Sheet(source, options).saved(scratch) for source in sources], options
 
@@ -76,7 +76,8 @@ class _Sheet:
         copy, lines, line = self.source.copy_in(scratch), array("L"), 1
         with open(copy.path, "w", encoding="utf-8", newline="") as target:
             for start, end, text in rows:
-                start, end = (start, end) if end else (left, left + 1)
+                if not end:
+                    start, end = left, left + 1 if self.options.keep_blank_rows else right
                 target.write(f"{',' * (start - left)}{text}{',' * (right - end)}\n")
                 lines.append(line)
                 line += 1 + len(_LINE_END.findall(text))
@@ -127,7 +128,7 @@ class _Sheet:
                 self.valueless.add((row, column))
             return ""
         if isinstance(value, str):
-            text = value.replace(RETURN, "\r")
+            text = unescaped(value)
             if text.strip() in self.options.null:
                 return ""
             if cell.data_type == "e" and self.options.on_error == "fail":
