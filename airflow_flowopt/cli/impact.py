@@ -107,7 +107,7 @@ def _observed(flow: Flow, arguments: Namespace, stack: ExitStack) -> tuple[Membe
                     _warn(f"{flow.id}: '{step.name}' was not compared. {error}")
             if known := known or archive.latest(flow.id, read_key(step.operation)):
                 schemas[step.name] = known.schema
-    return Member(written, flow.base, schemas, catalog.fill), catalog
+    return Member(written, flow.base, schemas, catalog.fill, catalog.text), catalog
 
 
 def _found(system: Ecosystem, catalogs: dict[Member, DataCatalog]) -> Iterator[View]:

@@ -47,7 +47,10 @@ def _ecosystem(dag_id: str, flow: Embedded, readable: set[str]) -> Ecosystem:
         for other in metadata.flows_of(each)
         if not other.rewritten and (each, other.name) != (dag_id, flow.name)
     )
-    members = [Member(each.written, absolute(each.base, folder), {}) for each in (flow, *others)]
+    members = [
+        Member(each.written, each.base if "{{" in each.base else absolute(each.base, folder), {})
+        for each in (flow, *others)
+    ]
     everything, linked = Ecosystem(members, None), members[:1]
     for member in linked:
         linked += (

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from airflow_flowopt.cli.main import main
+from airflow_flowopt.model.operations import Read, Write
+from airflow_flowopt.runtime.schemas.links import is_link, placed
 
 CLEAN = """
     from airflow_flowopt import Flow
@@ -122,3 +124,22 @@ def test_one_bad_file_hides_no_other_and_bad_arguments_are_explained(here, impac
         with pytest.raises(SystemExit):
             impact(*arguments)
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "is_linked"),
+    [
+        ("out/{{ ds }}.csv", "/dags/out/{{ macros.ds_add(ds, -1) }}.csv", True),
+        ("out/{{ ds }}.csv", "out/*.csv", True),
+        ("out/day={{ ds }}/rows.parquet", "out", True),
+        ("out/a/b.csv", "out/**/*.csv", True),
+        ("{{ params.to }}/a.csv", "{{params.to}}/a.csv", True),
+        ("{{ params.to }}/a.csv", "{{ params.to }}/b.csv", False),
+        ("{{ params.to }}/report/{{ ds }}.csv", "{{ params.to }}/posts.csv", False),
+        ("out/{{ ds }}.csv", "out/*.parquet", False),
+        ("out/a.csv", "output/a.csv", False),
+    ],
+)
+def test_which_paths_link_two_flows(written, read, is_linked):
+    write, read = (placed(each, "/dags", None) for each in (Write(written), Read(read)))
+    assert is_link(write, read) == is_linked

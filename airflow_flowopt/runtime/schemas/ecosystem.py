@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.paths import absolute
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.optimizer.column_lineage import OUTPUTS, Lineage, Reach, Use
 from airflow_flowopt.runtime.schemas.checking import Checker, Fill, Supposed
-from airflow_flowopt.runtime.schemas.identity import Read, feeds, gives_rejects, label_of
+from airflow_flowopt.runtime.schemas.identity import Read, gives_rejects, label_of
+from airflow_flowopt.runtime.schemas.links import Text, is_link, placed
 
 if TYPE_CHECKING:
     from airflow_flowopt.engines.duckdb.session import Session
@@ -28,6 +28,8 @@ class Member:
     schemas: Mapping[str, Schema]
     """By read step, as far as they are known."""
     fill: Fill = str
+    text: Text | None = None
+    """Renders a template, where parameters are known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,10 @@ class Source:
     @property
     def read(self) -> op.Operation:
         return self.member.flow.by_name[self.steps[0]].operation
+
+    @cached_property
+    def place(self) -> op.Operation:
+        return placed(self.read, self.member.base, self.member.text)
 
     @property
     def label(self) -> str:
@@ -157,11 +163,11 @@ class Ecosystem:
         return Checker(member.flow, source.steps, others, self._session, member.fill)
 
     def _readers(self, member: Member, output: str) -> list[Source]:
-        write = _placed(member.flow.by_name[output].operation, member.base)
+        write = placed(member.flow.by_name[output].operation, member.base, member.text)
         return [
             source
             for source in self.sources
-            if feeds(write, _placed(source.read, source.member.base), "/")
+            if is_link(write, source.place)
             if source.member is not member or output in member.flow.upstream(source.steps)
         ]
 
@@ -176,13 +182,6 @@ def _sources(member: Member) -> list[Source]:
 
 def _outputs(flow: FlowSpec) -> list[str]:
     return [step.name for step in flow.steps if isinstance(step.operation, OUTPUTS)]
-
-
-def _placed(operation: op.Operation, base: str) -> op.Operation:
-    if not isinstance(operation, op.Read | op.Write) or operation.conn_id:
-        return operation
-    is_open = operation.path.startswith("{")  # It may turn out to be absolute.
-    return operation if is_open else replace(operation, path=absolute(operation.path, base))
 
 
 def _changed(schema: Schema, was: Mapping[str, str], now: Mapping[str, str]) -> Schema:

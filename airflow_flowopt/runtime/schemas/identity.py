@@ -32,8 +32,13 @@ def source_key(read: Read, base: str, text: Callable[[str], str]) -> str:
     chosen = []
     for written in (base, place_of(read), read.conn_id or ""):
         templates = [written] if "{%" in written else JINJA.findall(written)
-        chosen += [_DATE.sub("", shown(text(each))) for each in templates if _CHOSEN.search(each)]
+        chosen += [_DATE.sub("", shown(text(each))) for each in templates if is_chosen(each)]
     return f"{read_key(read)}-{digest(_BUNDLE_VERSION.sub('', base), chosen)[:12]}"
+
+
+def is_chosen(template: str) -> bool:
+    """Whether whoever starts or deploys a flow gives its value, and not the run."""
+    return _CHOSEN.search(template) is not None
 
 
 def place_of(operation: Read | op.Write | op.WriteTable) -> str:
