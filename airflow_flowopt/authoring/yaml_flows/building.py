@@ -74,7 +74,7 @@ class Built:
             self.at(("dag", key) if key not in document.content else (key,), _try, key, value)
         self.flow = scope.flow = self.at(("flow",), partial(Flow, self.model.flow, **settings))
         self.at(("flow",), DAG, self.flow.id)
-        self.at(("dag",), lambda: DAG(self.flow.id, **self.flow.dag_kwargs).validate())
+        self.at(("dag",), lambda: DAG(self.flow.id, **self.flow.dag_kwargs).validate())  # type: ignore[no-untyped-call]
         made = [self._add(("steps", n), model) for n, model in enumerate(self.model.steps)]
         for index, (model, step) in enumerate(zip(self.model.steps, made, strict=True)):
             for earlier in steps.listed(model.after):
