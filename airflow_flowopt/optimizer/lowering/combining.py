@@ -1,12 +1,14 @@
 """Joins and unions, and the branches that lead to them."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from airflow_flowopt.model import traits
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Columns, slots
-from airflow_flowopt.model.operations import Join, Relabel, Union
+from airflow_flowopt.model.operations import Assignment, Derive, Join, Relabel, Union
 from airflow_flowopt.optimizer.lowering.builder import Builder, View, unique
 
 _WHOLE_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"}
@@ -21,6 +23,31 @@ def branch(builder: Builder, step: Step, view: View) -> View:
             builder.types[new] = builder.types[old]
     builder.comes_from[node.name] = [view]
     return View(node.name, node.writes, view.rest and node.name, view.gone)
+
+
+def against_rounding(builder: Builder, views: list[View]) -> Iterator[tuple[View, Derive | None]]:
+    """Each side of a union, with the casts that it needs to leave room for the others' decimals.
+
+    DuckDB would round 1.25 to 1 beside a DECIMAL(38, 0), which is the type of any sum of such.
+    """
+    sides = [
+        {
+            name: (int(found[1]) - int(found[2]), int(found[2]))
+            for name, slot in builder.known(view)
+            if (found := re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", builder.types.get(slot, "")))
+        }
+        for view in views
+    ]
+    scales: dict[str, int] = {}
+    for name, (_, scale) in (column for side in sides for column in side.items()):
+        scales[name.lower()] = max(scale, scales.get(name.lower(), 0))
+    for view, side in zip(views, sides, strict=True):
+        casts = tuple(
+            Assignment(name, '"' + name.replace('"', '""') + f'"::DECIMAL(38, {scale})')
+            for name, (whole, _) in side.items()
+            if whole + (scale := scales[name.lower()]) > 38
+        )
+        yield view, Derive(casts) if casts else None
 
 
 def union(builder: Builder, step: Step, views: list[View]) -> View:

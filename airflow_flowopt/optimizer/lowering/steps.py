@@ -89,6 +89,11 @@ class _Lowering:
                 self._first_input[step.name] = inputs[0]
             if step.skip_if_empty and isinstance(step.operation, _OUTPUT):
                 inputs = [self._passing(step, op.SkipIfEmpty(), _SKIP, inputs[0])]
+            if isinstance(step.operation, op.Union):
+                inputs = [
+                    self._primitives(replace(step, operation=casts), [view]) if casts else view
+                    for view, casts in combining.against_rounding(builder, inputs)
+                ]
             view = self._primitives(step, inputs)
         if step.skip_if_empty and not isinstance(step.operation, _OUTPUT):
             view = self._passing(step, op.SkipIfEmpty(), _SKIP, view)
