@@ -18,6 +18,7 @@ Pairs = tuple[tuple[str, str], ...]
 
 # A URL may hold a token, which no stored plan may.
 _PATH = {"serialized_by": shown}
+_PATHS = {"serialized_by": lambda paths: [shown(path) for path in paths]}
 
 
 @dataclass(frozen=True)
@@ -239,8 +240,8 @@ class Task:
     """Finds the operator and its arguments within its flow. Equal keys mean equal work."""
     pure: bool = False
     idempotent: bool = False
-    reads: tuple[str, ...] | None = None
-    writes: tuple[str, ...] | None = None
+    reads: tuple[str, ...] | None = field(default=None, metadata=_PATHS)
+    writes: tuple[str, ...] | None = field(default=None, metadata=_PATHS)
     uses: tuple[str, ...] = ()
     """The tasks whose XComs it takes."""
     manner: Manner | None = None

@@ -88,7 +88,10 @@ def may_skip(task: Any, mentions: Mentions) -> bool:
     """Whether it shows signs of skipping itself, and with that the tasks after it."""
     is_bash = "bash_command" in task.template_fields
     exits = is_bash and any("exit" in text for text in mentions.texts)
-    return exits or "AirflowSkipException" in mentions.words or bool(private.hooks_of(task))
+    # A command seldom ends with Bash's default of 99 unless it says so, but with any other code.
+    has_codes = getattr(task, "skip_on_exit_code", None) not in (None, [], [99])
+    is_told_to = has_codes or getattr(task, "soft_fail", False) or private.hooks_of(task)
+    return exits or "AirflowSkipException" in mentions.words or bool(is_told_to)
 
 
 def is_readable(task: Any) -> bool:

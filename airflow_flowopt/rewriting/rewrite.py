@@ -85,8 +85,11 @@ def _rewrite(dag: Any) -> None:
     shape = shape_of(written, True, settings.disabled_rules())
     with undone_on_error(dag):
         (surgery := Surgery(survey, shape)).operate()
+    try:
         shown = replace(shape, decisions=(*ignored, *shape.decisions))
         _show(dag, written, shown, surgery.place)
+    except Exception:  # Workers show nothing, so to undo it here would give them other tasks.
+        log.warning("flowopt rewrote '%s', but cannot show its plan.", dag.dag_id, exc_info=True)
 
 
 def _show(dag: Any, written: FlowSpec, shape: Shape, place: Any) -> None:

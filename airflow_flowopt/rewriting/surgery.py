@@ -29,14 +29,13 @@ def undone_on_error(dag: Any) -> Iterator[None]:
     held = [dag.task_dict, dag.edge_info, dag.task_group.used_group_ids]
     held += [group.children for group in groups]
     held += [getattr(each, side) for each in (*groups, *dag.tasks) for side in _EDGES]
-    before, description = [copy(each) for each in held], dag.doc_md
+    before = [copy(each) for each in held]
     try:
         yield
     except BaseException:
         for container, content in zip(held, before, strict=True):
             container.clear()
             container.update(content)
-        dag.doc_md = description
         raise
 
 
@@ -202,10 +201,17 @@ class Surgery:
             for name in self._ids[segment.task_id]
             if tasks[name].downstream_task_ids
         ]
-        if hiding:
+        # A short circuit skips all that follows it, so its verdict must speak for no other batch.
+        skipping = (task for task in tasks.values() if task.inherits_from_skipmixin)
+        reaches = [task.get_flat_relative_ids(upstream=False) for task in skipping if hiding]
+        alike: dict[tuple[bool, ...], list[Any]] = {}
+        for task in hiding:
+            alike.setdefault(tuple(task.task_id in reach for reach in reaches), []).append(task)
+        for number, batches in enumerate(alike.values(), 1):
+            task_id = VERDICT_ID if number == 1 else f"{VERDICT_ID}_{number}"
             with private.outside_any_dag():
-                verdict = EmptyOperator(task_id=VERDICT_ID, trigger_rule="none_failed")
-            verdict.owner = hiding[0].owner
+                verdict = EmptyOperator(task_id=task_id, trigger_rule="none_failed")
+            verdict.owner = batches[0].owner
             self._add(verdict, None)
-            verdict.set_upstream(hiding)
+            verdict.set_upstream(batches)
             policed(verdict)

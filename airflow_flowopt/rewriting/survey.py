@@ -1,7 +1,7 @@
 """Describes a DAG's tasks as the steps of a flow, for the optimizer."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,10 @@ _KNOWS_ITSELF = frozenset(
     {"task_id", "task_instance_key_str", "AIRFLOW_CTX_TASK_ID", "get_current_context"}
     | {"ti", "task", "task_instance", "context", "kwargs"}
 )
-_NO_PART_OF_THE_WORK = ("task_id", "dag", "task_group", "default_args", "params")
+_NO_PART_OF_THE_WORK = (
+    *("task_id", "dag", "task_group", "default_args", "params"),
+    *("upstream_task_ids", "downstream_task_ids"),
+)
 _USUAL = {"pool": "default_pool", "pool_slots": 1, "queue": "default"}
 
 
@@ -135,7 +138,9 @@ class Survey:
         """Whether nobody could tell if a pure task were removed, or ran at another time."""
         task = self.tasks[name]
         # The failure of a task before it may reach the run's state through this one alone.
-        carries = not self._masked.isdisjoint({name, *task.upstream_task_ids})
+        carries = not self._masked.isdisjoint({name, *task.upstream_task_ids}) or (
+            not task.downstream_task_ids and name in self._beside_a_skip
+        )
         is_watched = task.on_success_callback or task.on_execute_callback or name in self._pulled
         is_tied = task.is_mapped or self._ends_group(name) or self._fixed(name, annotation)
         return not (carries or is_watched or is_tied) and not obstacles.may_skip(
@@ -147,7 +152,9 @@ class Survey:
         task = self.tasks[name]
         if not _KNOWS_ITSELF.isdisjoint(self._mentions[name].words):
             return name
-        given = private.arguments_of(task)
+        # The author or the site's policy may have changed the operator since it was made.
+        now = {key: value for key, value in vars(task).items() if not key.startswith("_")}
+        given = {**private.arguments_of(task), **now}
         arguments = [
             (k, _identity(given[k])) for k in sorted(given) if k not in _NO_PART_OF_THE_WORK
         ]
@@ -183,10 +190,30 @@ class Survey:
         )
 
     @cached_property
+    def _beside_a_skip(self) -> set[str]:
+        """The tasks after one whose failure could end at a join, which another task skips."""
+        skipping = {
+            name
+            for name, task in self.tasks.items()
+            if task.inherits_from_skipmixin
+            or task.is_mapped
+            or obstacles.may_skip(task, self._mentions[name])
+        }
+        joins = {n for n in self._after(skipping) if len(self.tasks[n].upstream_task_ids) > 1}
+        return self._after(self._before(joins))
+
+    @cached_property
     def _pulled(self) -> set[str]:
         """The tasks that ask for XComs by id, and all that such an id could be."""
         pulling = {n for n, own in self._mentions.items() if not _PULLS.isdisjoint(own.words)}
         return pulling | self._before(pulling) | self._named_by.keys()
+
+    def _after(self, names: set[str]) -> set[str]:
+        found: set[str] = set()
+        for name, task in self.tasks.items():
+            if name in found or name in names:
+                found.update(task.downstream_task_ids)
+        return found
 
     def _before(self, names: set[str]) -> set[str]:
         found: set[str] = set()
@@ -208,6 +235,11 @@ class Survey:
                 named = mentions.texts & self.tasks.keys()
             if getattr(task, "external_dag_id", None) == self.dag.dag_id:
                 named |= set(external_ids(task)) & self.tasks.keys()
+            # Neither the triggerer nor another language's runtime finds the XComs of members.
+            if task.start_from_trigger:
+                named.update(self.uses(name))
+            if task.is_stub:
+                named |= task.get_flat_relative_ids(upstream=True)
             for other in sorted(named - {name}):
                 found.setdefault(other, []).append(name)
         return found
@@ -228,15 +260,18 @@ def policed(task: Any) -> Any:
     for name in ("partial_kwargs", "upstream_task_ids", "downstream_task_ids"):
         if task.is_mapped:
             setattr(twin, name, _loosened(getattr(task, name)))
-    vars(twin).update({name: _loosened(value) for name, value in vars(twin).items()})
+    vars(twin).update(_loosened(vars(twin)))
     airflow_settings.task_policy(twin)  # type: ignore[no-untyped-call]
     return twin
 
 
 def _loosened(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _loosened(item) for key, item in value.items()}
-    return copy(value) if type(value) in (list, set) else value
+        # Policies commonly reach into the pod that an executor_config holds.
+        return {k: (deepcopy if k == "executor_config" else _loosened)(v) for k, v in value.items()}
+    if type(value) is list:
+        return [_loosened(item) for item in value]
+    return copy(value) if type(value) is set else value
 
 
 def _identity(value: Any) -> object:

@@ -1,5 +1,7 @@
 """The plugin's routes. Airflow leaves these open, so the app itself demands access to the DAG."""
 
+from asyncio import Semaphore
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Literal
 
@@ -27,7 +29,23 @@ _OF_RUNS = [
     for entity in (DagAccessEntity.RUN, DagAccessEntity.TASK_INSTANCE)
 ]
 
-app = FastAPI(dependencies=[Depends(requires_access_dag("GET"))], openapi_url=None)
+_turns = Semaphore(4)
+
+
+async def _in_turn() -> AsyncIterator[None]:
+    """Running tasks need the server's threads too, so a request waits here, where it holds none."""
+    async with _turns:
+        yield
+
+
+app = FastAPI(
+    dependencies=[
+        Depends(requires_access_dag("GET")),
+        # A reader who is slow to take the answer has had the turn by then.
+        Depends(_in_turn, scope="function"),
+    ],
+    openapi_url=None,
+)
 
 
 @app.exception_handler(FlowError)

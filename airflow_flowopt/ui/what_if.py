@@ -23,16 +23,17 @@ from airflow_flowopt.ui.plan_view import View, plan_view
 from airflow_flowopt.ui.replay import Evidence, replayed
 
 _Amount = Annotated[float, Field(ge=0, le=1e12, allow_inf_nan=False)]
+_Name = Annotated[str, Field(max_length=2000)]
 
 
 class StepChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    label: str
+    label: _Name
     cost: _Amount | None = None
     selectivity: _Amount | None = None
     effect: Effect | Literal["idempotent"] | None = None
-    engine: str | None = None
+    engine: _Name | None = None
 
 
 class WhatIf(BaseModel):

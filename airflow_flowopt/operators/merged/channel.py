@@ -4,6 +4,7 @@ Every way to an XCom, from a TaskFlow argument to a template, ends in one of the
 values have been through the XCom backend, so each reader gets what it would have got from Airflow.
 """
 
+import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -110,7 +111,8 @@ class Channel:
             raise _needs_own_task(msg.task_id, "another task cannot change its XComs")
         own = self.xcoms.setdefault(msg.task_id, {}).setdefault(_index(msg), {})
         if isinstance(msg, comms.SetXCom):
-            own[msg.key] = deepcopy(msg.value)
+            # As on the way to Airflow, where a NaN fails the task that pushes it.
+            own[msg.key] = json.loads(json.dumps(msg.value, allow_nan=False))
         else:
             own.pop(msg.key, None)
         return None

@@ -1,7 +1,7 @@
 """The Airflow task of a group."""
 
 from collections.abc import Callable, Iterable, Iterator
-from copy import copy
+from copy import copy, deepcopy
 from datetime import timedelta
 from typing import Any
 
@@ -123,6 +123,7 @@ class MergedOperator(BaseOperator):
     def settings_kept(self) -> Callable[[], None]:
         """Gives a function that puts back all that follows from the members."""
         kept = {name: copy(getattr(self, name)) for name in _FROM_MEMBERS}
+        kept["executor_config"] = deepcopy(self.executor_config)
         return lambda: vars(self).update(kept)
 
     def _silence(self) -> None:
