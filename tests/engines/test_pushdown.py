@@ -373,6 +373,21 @@ def test_filters_that_are_not_counted_apart_learn_their_joint_share(here, db, fl
     assert first * second == pytest.approx(2 / 40)
 
 
+@pytest.mark.parametrize("kind", ["aggregate", "join"])
+def test_a_result_is_learned_though_its_input_was_not_counted(here, db, flow, monkeypatch, kind):
+    from airflow_flowopt.runtime.execution import remote
+
+    db.execute("CREATE TABLE few AS SELECT generate_series(35, 60) AS id; ANALYZE")
+    monkeypatch.setattr(remote, "LEAST_BUDGET", 0)
+    if kind == "aggregate":
+        rows = read(flow).filter("id <> 3").derive(k="id % 17").aggregate(by="k", n="count(*)")
+    else:
+        rows = read(flow).aggregate(by="id", n="count(*)").join(read(flow, "few"), on="id")
+    last = rows.derive(twice="n * 2")
+    assert len(here.result(last)) == (count := {"aggregate": 17, "join": 5}[kind])
+    assert here.explain(flow)["steps"]["derive_twice"]["rows_out"] == pytest.approx(count)
+
+
 def test_a_query_that_cannot_leave_whole_leaves_its_filter_in_the_database(here, db, flow):
     query = (
         "SELECT reverse(region) AS x, count(*) AS n FROM orders WHERE id < 2 GROUP BY x ORDER BY x"

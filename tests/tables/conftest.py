@@ -14,7 +14,7 @@ def put(here, postgres, engine):
     def run(select, mode="append", name="t", params=None, **options):
         postgres.execute(f"DROP TABLE IF EXISTS given; CREATE TABLE given AS {select}")
         postgres.execute("GRANT SELECT ON given TO PUBLIC")
-        flow = here.flow(params=params or {})
+        flow = here.flow(params=params or {}, on_schema_change="ignore")
         rows = flow.read_table("given", conn_id="db").hint(engine=engine)
         rows.write_table(name, conn_id="db", mode=mode, **options).hint(engine=engine)
         here.run(flow)

@@ -87,7 +87,7 @@ def test_a_replace_keeps_all_but_the_rows(here, postgres, put, engine):
     assert held(postgres, "doubled") == [(2,), (4,)]
     assert postgres.rows("TABLE audit") == [("DELETE",), ("INSERT",), ("INSERT",)]
     assert postgres.rows(identity) == before
-    assert any("in the database" in line for line in here.log) == (engine == "postgres")
+    assert any("its triggers must see" in line for line in here.log) == (engine == "postgres")
 
 
 def test_a_write_that_the_server_refuses_leaves_the_old_rows(postgres, put):

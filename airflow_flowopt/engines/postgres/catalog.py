@@ -14,13 +14,17 @@ from airflow_flowopt.model.tables import MissingTable, spellings
 
 _TYPES = """
 SELECT CASE WHEN base.typnamespace = 'pg_catalog'::regnamespace THEN base.typname ELSE '' END,
-       format_type(own.oid, given.modifier), format_type(own.oid, -1), given.modifier,
-       CASE WHEN base.oid = own.oid THEN 0 ELSE greatest(declared.attndims, 1) END
+       format_type(own.oid, given.modifier), format_type(own.oid, -1),
+       greatest(given.modifier, item.typtypmod),
+       CASE WHEN item.oid = own.oid THEN 0 ELSE greatest(declared.attndims, 1) END
 FROM unnest(%s::oid[], %s::int[], %s::oid[], %s::int[]) WITH ORDINALITY
      AS given(type, modifier, relation, number, position)
 JOIN pg_catalog.pg_type own ON own.oid = given.type
+JOIN pg_catalog.pg_type item
+  ON item.oid = CASE WHEN own.typinput = 'array_in'::regproc THEN own.typelem ELSE own.oid END
 JOIN pg_catalog.pg_type base
-  ON base.oid = CASE WHEN own.typinput = 'array_in'::regproc THEN own.typelem ELSE own.oid END
+  ON base.oid = CASE WHEN item.typtype = 'd' AND item.typcategory <> 'A'
+                     THEN item.typbasetype ELSE item.oid END
 LEFT JOIN pg_catalog.pg_attribute declared
   ON (declared.attrelid, declared.attnum) = (given.relation, given.number)
 ORDER BY given.position
@@ -138,6 +142,13 @@ def sample_of(connection: Connection, name: str, rows: int) -> tuple[str, float]
     share = rows / max(_estimate(connection, f"SELECT FROM {table.sql}"), 1)
     method = f"BERNOULLI ({share * 100!r}) REPEATABLE (0)"
     return (f"SELECT * FROM {table.sql} TABLESAMPLE {method}", share) if share < 1 else None
+
+
+def may_write(connection: Connection, source: Source) -> bool:
+    """Whether it calls a volatile function or locks rows: the planner inlines any other WITH."""
+    probe = f"WITH flowopt_probe AS NOT MATERIALIZED (SELECT FROM {source.relation} AS source)"
+    plan = value(connection, f"EXPLAIN (FORMAT JSON) {probe} TABLE flowopt_probe")[0]["Plan"]
+    return bool(plan.get("CTE Name") == "flowopt_probe")
 
 
 def _estimate(connection: Connection, query: str) -> float:

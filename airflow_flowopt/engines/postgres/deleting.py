@@ -18,10 +18,31 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.schema import Column
 from airflow_flowopt.model.sql import facts
 
-_CASCADING = """
+# A statement may reach partitions, heirs and the tables behind a view.
+_BELOW = """
+WITH RECURSIVE below(oid) AS (
+  SELECT %(table)s::oid
+  UNION
+  SELECT next.oid FROM below, LATERAL (
+    SELECT inhrelid FROM pg_catalog.pg_inherits WHERE inhparent = below.oid
+    UNION ALL
+    SELECT refobjid FROM pg_catalog.pg_rewrite rule JOIN pg_catalog.pg_depend ON objid = rule.oid
+    WHERE ev_class = below.oid AND classid = 'pg_rewrite'::regclass
+      AND refclassid = 'pg_class'::regclass
+  ) AS next(oid)
+)"""
+_CASCADING = f"""{_BELOW}, reached AS (
+  SELECT oid FROM below JOIN pg_catalog.pg_locks ON relation = oid
+  WHERE pid = pg_backend_pid() AND mode = 'RowExclusiveLock'
+)
 SELECT conrelid::regclass::text FROM pg_catalog.pg_constraint
-WHERE contype = 'f' AND confrelid = %s AND confdeltype IN ('c', 'n', 'd')
-  AND (conrelid <> confrelid OR %s) LIMIT 1
+WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND confrelid IN (TABLE reached)
+  AND (conrelid NOT IN (TABLE reached) OR %(is_partial)s) LIMIT 1
+"""
+# On DELETE, or once for each INSERT statement.
+_TIMED_TRIGGERS = f"""{_BELOW}
+SELECT FROM pg_catalog.pg_trigger WHERE tgrelid IN (TABLE below) AND NOT tgisinternal
+  AND tgenabled <> 'D' AND (tgtype & 8 = 8 OR tgtype & 5 = 4)
 """
 _PLACE = Column("#table", TEXT), Column("#row", TEXT)
 
@@ -51,11 +72,18 @@ def delete(
 
 
 def refuse_cascades(connection: Connection, table: Relation, *, is_partial: bool) -> None:
-    for (other,) in connection.execute(_CASCADING, [table.oid, is_partial]):
+    # A view may show only some of its table's rows.
+    asked = {"table": table.oid, "is_partial": is_partial or table.kind == "v"}
+    for (other,) in connection.execute(_CASCADING, asked):
         raise FlowError(
             f"Replacing its rows would also delete or change those of '{other}' that refer to "
             'them, by ON DELETE. Use mode="upsert".'
         )
+
+
+def needs_own_statement(connection: Connection, table: Relation) -> bool:
+    """Whether a trigger could tell a DELETE and then an INSERT from one statement that does both."""
+    return bool(connection.execute(_TIMED_TRIGGERS, {"table": table.oid}).rowcount)
 
 
 def tested(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from os.path import getsize
 
-from airflow_flowopt.engines.postgres.catalog import Source
+from airflow_flowopt.engines.postgres.catalog import Source, may_write
 from airflow_flowopt.engines.postgres.dialect import POSTGRES
 from airflow_flowopt.engines.postgres.fields import field_of
 from airflow_flowopt.engines.postgres.inline_rows import MOST_ROWS, inlined
@@ -49,6 +49,8 @@ class PostgresEngine(SqlEngine):
     def __init__(self, site: Site, around: Surroundings) -> None:
         super().__init__(site, around, POSTGRES)
         self._elided: dict[str, str] = {}
+        self._computed: dict[str, Source] = {}
+        """The queries and views among its sources, by their text."""
 
     def refusal(self, work: Work) -> str | None:
         match work.node.operation:
@@ -107,11 +109,18 @@ class PostgresEngine(SqlEngine):
     def select(self, rows: Rows, columns: Columns, *, ordered: bool) -> tuple[str, Schema]:
         rows, names = rows.only(slots(columns)), [name for name, _ in columns]
         schema = tuple(map(Column, names, (field.type for field in rows.fields)))
+        parts = self.composer.statement(rows, names, ordered=ordered), *rows.failures
+        for text, source in self._computed.items():
+            if any(text in part for part in parts):
+                with _faults(), self._server.reading() as connection:
+                    if may_write(connection, source):
+                        raise Declined("its source is volatile, and may only run read-only")
         return self._statement(rows, names, ordered), schema
 
     def close(self) -> None:
         """The snapshot is the stage's, which lets go of it."""
         self._elided.clear()
+        self._computed.clear()
 
     @property
     def _server(self) -> Server:
@@ -138,6 +147,8 @@ class PostgresEngine(SqlEngine):
         if not source.is_query:
             with self._server.reading() as connection:
                 is_stored = connection.execute(_IS_STORED, [source.relation]).fetchone() == (True,)
+        if not is_stored:
+            self._computed[source.relation] = source
         alias, columns = self.composer.alias(), {each.name: each for each in source.columns}
         fields = (
             field_of(columns[name], slot, alias) for name, slot in node.writes if slot in keep

@@ -4,15 +4,23 @@ Whatever is in doubt raises `Declined`. The rows then take the way through this 
 the last word on what fits, and names the column or the row that does not.
 """
 
+from collections.abc import Sequence
+
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.postgres.catalog import Relation, describe
-from airflow_flowopt.engines.postgres.deleting import refuse_cascades, tested
+from airflow_flowopt.engines.postgres.deleting import needs_own_statement, refuse_cascades, tested
 from airflow_flowopt.engines.postgres.fields import condition_on
 from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, Server, value
 from airflow_flowopt.engines.postgres.targets import Target
 from airflow_flowopt.engines.postgres.types import INTEGERS, PgType
-from airflow_flowopt.engines.postgres.writing import Written, claimed_table, insert, upsert
+from airflow_flowopt.engines.postgres.writing import (
+    Written,
+    claimed_table,
+    distinct_keys,
+    insert,
+    upsert,
+)
 from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.model.operations import WriteTable
 
@@ -28,6 +36,11 @@ SELECT FROM pg_catalog.pg_index
 WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
   AND indkey::int2[] <@ ARRAY(
     SELECT attnum FROM pg_catalog.pg_attribute WHERE attrelid = indrelid AND attname = ANY(%s))
+"""
+_IS_LINKED = """
+SELECT FROM pg_catalog.pg_locks own JOIN pg_catalog.pg_locks other USING (database, relation)
+WHERE own.pid = pg_backend_pid() AND other.pid = ANY(%s) AND other.mode = 'RowExclusiveLock'
+  AND relation NOT IN (SELECT seqrelid FROM pg_catalog.pg_sequence)
 """
 
 
@@ -53,16 +66,36 @@ def write_in_place(
     elif write.mode == "append" or (created and write.where is None):
         count = connection.execute(insert(table, target.columns, rows)).rowcount
     else:
+        if needs_own_statement(connection, table):
+            raise Declined("its triggers must see the old rows go before the new ones come")
         where = "true"
         if write.where is not None:
             columns = tested(connection, table, target.columns, write.where).columns
+            if any(column.type.element is None for column in columns):
+                raise Declined("where= reads a numeric whose scale only the rows can show")
             where = condition_on(session, write.where, columns)
         count, deleted = _replace(connection, table, where, rows, target)
         if deleted:
             refuse_cascades(connection, table, is_partial=write.where is not None)
         if not created:
             _decline_if_missed(server, table, where, deleted)
+    # At the commit it would be too late to take the other way.
+    connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
     return Written(table, count, created)
+
+
+def backend_of(connection: Connection) -> int:
+    """Behind a pooler, it is not the one that the connection was told of."""
+    return int(value(connection, "SELECT pg_backend_pid()"))
+
+
+def decline_if_linked(connection: Connection, earlier: Sequence[int]) -> None:
+    """A write cannot see the rows of earlier ones that are still open, so it must not need to.
+
+    Its locks show what it has reached through partitions, views, triggers and foreign keys.
+    """
+    if earlier and connection.execute(_IS_LINKED, [list(earlier)]).rowcount:
+        raise Declined("it touches a table that an earlier write changes")
 
 
 def _replace(
@@ -70,15 +103,15 @@ def _replace(
 ) -> tuple[int, int]:
     """One statement, so that rows which come from the target itself are read before they go."""
     # Counting what is gone makes the server delete before it inserts, as unique indexes need.
-    after = f"SELECT * FROM ({rows}) AS new WHERE (SELECT count(*) FROM gone) >= 0"
-    ((count, outside, deleted),) = connection.execute(
-        f"WITH gone AS (DELETE FROM {table.sql} WHERE {where} RETURNING 1), "
-        f"added AS ({insert(table, target.columns, after)} RETURNING ({where}) IS TRUE AS inside) "
-        "SELECT count(*), count(*) FILTER (WHERE NOT inside), (SELECT count(*) FROM gone) "
-        "FROM added"
+    gone = "(SELECT count(*) FROM flowopt_gone)"
+    # It raises on the way in, as a trigger may change a row or send it to another table.
+    is_inside = f"CAST(CASE WHEN {where} THEN 'true' ELSE 'outside' END AS boolean)"
+    after = f"SELECT * FROM ({rows}) AS new WHERE {gone} >= 0 AND {is_inside}"
+    ((count, deleted),) = connection.execute(
+        f"WITH flowopt_gone AS (DELETE FROM {table.sql} WHERE {where} RETURNING 1), "
+        f"added AS ({insert(table, target.columns, after)} RETURNING 1) "
+        f"SELECT count(*), {gone} FROM added"
     )
-    if outside:
-        raise Declined("some rows are outside where=")
     return count, deleted
 
 
@@ -96,7 +129,7 @@ def _upsert(
     if not connection.execute(_IS_UNIQUE, [table.oid, [column.name for column in key]]).rowcount:
         raise Declined("no unique index would show a key that was added since the stage began")
     listed = ", ".join(identifier(column.name) for column in key)
-    keys = f"SELECT FROM new WHERE num_nulls({listed}) = 0 GROUP BY {listed}"
+    keys = f"{distinct_keys(table, key, 'new')} WHERE num_nulls({listed}) = 0"
     ((count, distinct),) = connection.execute(
         f"{upsert(table, target.columns, key, rows)} "
         f"SELECT (SELECT count(*) FROM new), count(*) FROM ({keys}) AS keys"

@@ -17,6 +17,9 @@ from airflow_flowopt.model.errors import FlowError
 
 _MOST = duck.MAX_DECIMAL_DIGITS
 _MOST_ROWS_FETCHED = 200_000
+# Where two decimals meet, as in CASE or a union, DuckDB rounds off what does not fit into 38 digits,
+# so the narrowest is the most exact. Under 19 digits, it would not widen a sum or a product.
+_WIDTHS = (19, 28, _MOST)
 
 
 def unsettled(source: Source, is_used: Callable[[str], bool]) -> tuple[Source, list[PgColumn]]:
@@ -70,6 +73,11 @@ def fetched(
     return source, replace(rows, schema=source.schema)
 
 
+def may_follow_values(local: str) -> bool:
+    """Whether a type could have come of a measured one, and so be another tomorrow."""
+    return local.startswith("DECIMAL") and int(local[len("DECIMAL(") :].split(",")[0]) >= _WIDTHS[0]
+
+
 def refuse_text_for(
     source: Source, numbers: Sequence[PgColumn], is_computed_on: Callable[[str], bool]
 ) -> None:
@@ -89,11 +97,10 @@ def _with_extents(
     source: Source, numbers: Sequence[PgColumn], extents: Sequence[int | None]
 ) -> Source:
     """`extents` has, for each column in turn, the most digits after the point and before it."""
-    types = {
-        column.name: f"DECIMAL({_MOST},{scale or 0})" + "[]" * column.type.dimensions
-        for column, scale, whole in zip(numbers, extents[::2], extents[1::2], strict=True)
-        if (scale or 0) + (whole or 0) <= _MOST
-    }
+    types = {}
+    for column, scale, whole in zip(numbers, extents[::2], extents[1::2], strict=True):
+        if widths := [width for width in _WIDTHS if (scale or 0) + (whole or 0) <= width]:
+            types[column.name] = f"DECIMAL({widths[0]},{scale or 0}){'[]' * column.type.dimensions}"
     return _with_types(source, types)
 
 

@@ -13,15 +13,21 @@ from airflow_flowopt.engines.postgres.catalog import Relation, describe, find
 from airflow_flowopt.engines.postgres.fitting import fitted, refusals
 from airflow_flowopt.engines.postgres.quoting import identifier, literal
 from airflow_flowopt.engines.postgres.server import Connection, value
-from airflow_flowopt.engines.postgres.types import PgColumn, declared
+from airflow_flowopt.engines.postgres.types import PgColumn, PgType, declared
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.graph import slot_of
 from airflow_flowopt.model.operations import WriteTable
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.sql import facts
 
-Origins = Callable[[], Mapping[str, PgColumn]]
-"""Gives the columns of source tables that reach a write unchanged, by the names they have there."""
+Origins = Callable[[], Mapping[str, PgType]]
+"""Gives, by name, the types that a new table's columns take over from source tables."""
+
+# An identity column takes a value in a new row, but not in an update.
+_SELF_MADE = """
+SELECT attname, attgenerated <> '' FROM pg_catalog.pg_attribute
+WHERE attrelid = %s AND (attgenerated <> '' OR attidentity = 'a')
+"""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,19 @@ def target_of(connection: Connection, name: str, schema: Schema, origins: Origin
         _called(c.name, present, f"The table '{name}' has no column '{c.name}'.") for c in schema
     )
     return Target(table, tuple(columns))
+
+
+def refuse_self_made(connection: Connection, target: Target, write: WriteTable) -> None:
+    if target.table is None or connection.info.server_version < 120_000:
+        return
+    given, key = {column.name for column in target.columns}, {name.lower() for name in write.key}
+    for name, is_generated in connection.execute(_SELF_MADE, [target.table.oid]):
+        if name in given and (is_generated or (key and name.lower() not in key)):
+            what = "computes" if is_generated else "lets no upsert change"
+            raise FlowError(
+                f"The table '{write.name}' {what} its column '{name}', which is GENERATED ALWAYS. "
+                f"Leave it out of the rows, with drop({name!r})."
+            )
 
 
 def fitted_rows(query: str, schema: Schema, target: Target) -> str:
@@ -119,8 +138,8 @@ def _called(name: str, columns: Sequence[PgColumn], absent: str) -> PgColumn:
     return next((column for column in alike if column.name == name), alike[0])
 
 
-def _new_type(connection: Connection, local: str, origin: PgColumn | None) -> str:
+def _new_type(connection: Connection, local: str, origin: PgType | None) -> str:
     """A column from another table keeps its type, if this database has that type too."""
-    if origin and value(connection, f"SELECT to_regtype({literal(origin.type.unlimited)})"):
-        return origin.type.sql
+    if origin and value(connection, f"SELECT to_regtype({literal(origin.unlimited)})"):
+        return origin.sql
     return declared(local)

@@ -24,6 +24,10 @@ from airflow_flowopt.model.tables import spellings
 
 _LOCKS = 0x666C6F77
 """The first half of each of our advisory locks: `flow` in ASCII."""
+_IS_LOOSE = """
+SELECT FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_collation rules ON rules.oid = attcollation
+WHERE attrelid = %s AND attname = ANY(%s) AND to_jsonb(rules) ->> 'collisdeterministic' = 'false'
+"""
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,17 @@ def write_rows(
     statement = insert(table, target.columns, unnested(target.columns))
     if write.key:
         key = [target.called(name, "key=") for name in write.key]
-        statement = f"{upsert(table, target.columns, key, unnested(target.columns))} SELECT"
+        repeats = _repeats(table, key) if _has_own_equality(connection, table, key) else "false"
+        clause = upsert(table, target.columns, key, unnested(target.columns))
+        statement = f"{clause} SELECT {repeats}"
     with RawCursor(connection) as cursor:
         for arrays in as_arrays(rows, session):
             cursor.execute(statement, arrays)
+            if write.key and cursor.fetchone() == (True,):
+                raise FlowError(
+                    f"The rows have keys ({', '.join(write.key)}) that are spelt differently, but "
+                    "are duplicates to the table. Say which to keep, with distinct(on=, order_by=)."
+                )
             count += len(arrays[0])
     return Written(table, count, created)
 
@@ -110,7 +121,7 @@ def upsert(
 
     ON CONFLICT would need a unique index, and a value for each NOT NULL column of an old row.
     """
-    same = " AND ".join(f"old.{n} = new.{n}" for n in (identifier(column.name) for column in key))
+    same = _same(key)
     changes = [f"{n} = new.{n}" for n in (identifier(c.name) for c in columns if c not in key)]
     absent = f"SELECT * FROM new WHERE NOT EXISTS (SELECT FROM {table.sql} AS old WHERE {same})"
     parts = [f"new AS MATERIALIZED ({select}\n)", f"added AS ({insert(table, columns, absent)})"]
@@ -118,3 +129,32 @@ def upsert(
         update = f"UPDATE {table.sql} AS old SET {', '.join(changes)} FROM new WHERE {same}"
         parts.append(f"changed AS ({update})")
     return f"WITH {', '.join(parts)}"
+
+
+def distinct_keys(table: Relation, key: Sequence[PgColumn], rows: str) -> str:
+    """The empty branch lends them the table's collations."""
+    listed = ", ".join(identifier(column.name) for column in key)
+    return f"SELECT {listed} FROM {table.sql} WHERE false UNION SELECT {listed} FROM {rows}"
+
+
+def _same(key: Sequence[PgColumn]) -> str:
+    return " AND ".join(f"old.{n} = new.{n}" for n in (identifier(column.name) for column in key))
+
+
+def _has_own_equality(connection: Connection, table: Relation, key: Sequence[PgColumn]) -> bool:
+    """Whether the server may take keys for equal that DuckDB told apart, as `1.0` and `1.00`."""
+    if not all(column.is_native for column in key):
+        return True
+    return bool(connection.execute(_IS_LOOSE, [table.oid, [c.name for c in key]]).rowcount)
+
+
+def _repeats(table: Relation, key: Sequence[PgColumn]) -> str:
+    """Whether a key of `new` is there twice, or was written by an earlier part of the rows."""
+    keys = distinct_keys(table, key, "new")
+    twice = f"(SELECT count(*) FROM new) > (SELECT count(*) FROM ({keys}) AS keys)"
+    if table.kind not in "rp":
+        return twice
+    is_ours = "old.xmin::text = (txid_current() & 4294967295)::text"
+    return (
+        f"{twice} OR EXISTS (SELECT FROM {table.sql} AS old, new WHERE {_same(key)} AND {is_ours})"
+    )

@@ -107,14 +107,10 @@ class Remote:
             return None
 
         def action(engine: Engine[Any], statement: Statement, rows: Any) -> int:
-            reads = (each.operation for each in statement.nodes)
-            if any(isinstance(read, op.ReadTable) and read.query for read in reads):
-                raise _NotWritten("a query of the author's runs only where it can change nothing")
             assert isinstance(engine, WritesTables)
             ordered = source.name in self._graph.order_matters
-            select, schema = engine.select(rows, node.reads[0], ordered=ordered)
             try:
-                return write(select, schema)
+                return write(*engine.select(rows, node.reads[0], ordered=ordered))
             except Declined as reason:
                 raise _NotWritten(str(reason)) from None
 

@@ -7,15 +7,17 @@ from functools import partial
 
 from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.engines.postgres.fitting import refusals
-from airflow_flowopt.engines.postgres.in_place import write_in_place
+from airflow_flowopt.engines.postgres.in_place import backend_of, decline_if_linked, write_in_place
+from airflow_flowopt.engines.postgres.numerics import may_follow_values
 from airflow_flowopt.engines.postgres.server import Connection, PostgresError, Server
 from airflow_flowopt.engines.postgres.targets import (
     Target,
     fitted_rows,
+    refuse_self_made,
     refuse_stray_rows,
     target_of,
 )
-from airflow_flowopt.engines.postgres.types import PgColumn
+from airflow_flowopt.engines.postgres.types import PgColumn, PgType, unlisted
 from airflow_flowopt.engines.postgres.writing import Written, write_rows
 from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.model import operations as op
@@ -45,6 +47,8 @@ class TableWriter:
         """`folder` is that of the task which publishes, until the task is cleared."""
         self._catalog, self._session, self._host = catalog, session, host
         self._run, self._folder = run, folder
+        self._open: list[int] = []
+        """The servers' processes that hold a write which is yet to commit."""
 
     def write(self, step: Step, rows: Saved) -> int:
         """All at once, for rows that are stored already."""
@@ -101,6 +105,8 @@ class TableWriter:
                 written = write_in_place(
                     server, connection, self.rendered(step), select, target, self._session
                 )
+                decline_if_linked(connection, self._open)
+                self._open.append(backend_of(connection))
                 cleanup.enter_context(opened.pop_all())
         except FlowError as error:
             state = error.sqlstate if isinstance(error, PostgresError) else ""
@@ -137,7 +143,10 @@ class TableWriter:
     def target(self, step: Step, schema: Schema) -> Target:
         with self._server(step).transaction() as connection:
             origins = partial(self._origins, step, schema)
-            return target_of(connection, self.rendered(step).name, schema, origins)
+            write = self.rendered(step)
+            target = target_of(connection, write.name, schema, origins)
+            refuse_self_made(connection, target, write)
+            return target
 
     def _fitted(self, step: Step, query: str) -> tuple[str, Target]:
         schema = self._session.describe(query)
@@ -152,21 +161,35 @@ class TableWriter:
         server, write = self._server(step), self.rendered(step)
         return Once(server, write, step.name, key, self._run, self._folder, self._session)
 
-    def _origins(self, write: Step, schema: Schema) -> Mapping[str, PgColumn]:
+    def _origins(self, write: Step, schema: Schema) -> Mapping[str, PgType]:
         """By the flow's steps, and not by its plan, so that every plan creates the same table."""
         databases = self._catalog.databases
         flow, found = databases.flow, dict[str, list[PgColumn]]()
         above = map(flow.by_name.__getitem__, sorted(flow.upstream(write.inputs)))
+        is_measured = False
         for read in (step for step in above if isinstance(step.operation, op.ReadTable)):
-            for column in databases.outline(read)[0].columns:
+            source, numbers = databases.outline(read)
+            is_measured |= bool(numbers)
+            for column in source.columns:
                 for name in names_at(flow, read.name, column.name, write.name):
                     found.setdefault(name, []).append(column)
-        return {
-            own.name: columns[0]
+        # Today's scale must not become the table's, or it would refuse tomorrow's values.
+        unlimited = {
+            own.name: _any_number(depth)
+            for own in schema
+            if is_measured and may_follow_values(own.type) and (depth := unlisted(own.type)[1]) < 2
+        }
+        return unlimited | {
+            own.name: columns[0].type
             for own in schema
             if (columns := found.get(own.name.lower()))
             and all(c.type == columns[0].type and _is_as_read(c, own.type) for c in columns)
         }
+
+
+def _any_number(dimensions: int) -> PgType:
+    sql = "numeric" + "[]" * dimensions
+    return PgType("numeric", sql, sql, dimensions=dimensions)
 
 
 def _is_as_read(column: PgColumn, local: str) -> bool:

@@ -1,0 +1,58 @@
+"""A numeric without a precision, whose type in a flow comes from the day's values."""
+
+from decimal import Decimal
+
+import pytest
+
+
+@pytest.fixture
+def flow(here, postgres, engine):
+    postgres.execute("CREATE TABLE cents (x numeric); CREATE TABLE whole (x numeric)")
+    return here.flow(engines=[engine])
+
+
+def test_it_is_not_rounded_where_it_meets_another_scale(here, postgres, flow):
+    postgres.execute("INSERT INTO cents VALUES (1.25); INSERT INTO whole VALUES (3), (NULL)")
+    cents, whole = (flow.read_table(name, conn_id="db") for name in ("cents", "whole"))
+    both = cents.union(whole.derive(x="coalesce(x, 0.5)"))
+    both.derive(y="CASE WHEN x < 2 THEN x * 0.9 ELSE x END").write_table(
+        "t", conn_id="db", mode="replace"
+    )
+    here.run(flow)
+    expected = (
+        "SELECT x, CASE WHEN x < 2 THEN x * 0.9 ELSE x END FROM unnest('{0.5,1.25,3}'::numeric[]) x"
+    )
+    assert sorted(postgres.rows("TABLE t")) == postgres.rows(expected)
+
+
+@pytest.mark.parametrize("digits", [17, 18, 26, 27, 36])
+def test_it_is_as_wide_as_its_values_need(here, postgres, flow, digits):
+    large = Decimal(f"{'9' * digits}.25")
+    postgres.execute("INSERT INTO cents VALUES (%s), (-0.01)", [large])
+    assert here.result(flow.read_table("cents", conn_id="db").filter("x > 0")) == [(large,)]
+
+
+def test_a_table_made_on_an_empty_day_takes_later_fractions(here, postgres, flow):
+    totals = flow.read_table("cents", conn_id="db").aggregate(total="sum(x)")
+    totals.derive(shown="total::DECIMAL(10, 1)").write_table("t", conn_id="db", mode="replace")
+    here.run(flow)
+    postgres.execute("INSERT INTO cents VALUES (1.25), (2.125)")
+    here.run(flow)
+    assert postgres.rows("TABLE t") == [(Decimal("3.375"), Decimal("3.4"))]
+    declared = (
+        "SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 't'::regclass"
+    )
+    assert postgres.rows(f"{declared} AND attnum > 0 ORDER BY attnum") == [
+        ("numeric",),
+        ("numeric(10,1)",),
+    ]
+
+
+def test_a_union_of_sums_keeps_every_digit(here, postgres, flow):
+    postgres.execute("INSERT INTO cents VALUES (1.25); INSERT INTO whole VALUES (3)")
+    whole, cents, again = (
+        flow.read_table(name, conn_id="db").aggregate(a="sum(x)", b="sum(x * 2)")
+        for name in ("whole", "cents", "whole")
+    )
+    rows = here.both_ways(whole.union(cents, again).filter("a > 1"), ordered=False)
+    assert rows == [(Decimal("1.25"), Decimal("2.5")), (3, 6), (3, 6)]
