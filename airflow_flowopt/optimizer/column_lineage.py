@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.graph import Columns, Graph, Node, column_of
-from airflow_flowopt.model.sql import facts
+from airflow_flowopt.model.sql import facts, named_columns
 from airflow_flowopt.optimizer.lowering import Catalog, lower
 
 Origin = tuple[str, str]
@@ -61,6 +61,16 @@ class Lineage:
             return tuple(dict.fromkeys(name for each in origins for name in steps.get(each, ())))
 
         return Use(among(self._steps), tuple(outputs), among(self._naming))
+
+    def unresolved(self) -> set[tuple[str, str]]:
+        """Steps, with each name in their SQL that is no column. It may be a field, or a mistake."""
+        found = set()
+        for node in self.graph:
+            read = {name.lower() for side in node.reads for name, _ in side}
+            texts = () if isinstance(node.operation, op.Query) else op.sql_in(node.operation)
+            names = (name for sql in texts for name in named_columns(sql))
+            found |= {(node.step, name) for name in names if name.lower() not in read}
+        return found
 
     def columns_of(self, step: str) -> list[tuple[str, str]]:
         """The names and types, as far as they are known, that a read gives or an output takes."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.errors import FlowError, UnknownColumn
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.schema import Schema
@@ -56,12 +56,13 @@ class Checker:
         self,
         flow: FlowSpec,
         reads: Sequence[str],
+        usual: Schema,
         others: Mapping[str, Schema],
         session: Session | None,
         fill: Fill = str,
     ) -> None:
         self._flow, self._reads, self._others = flow, reads, others
-        self._session, self._fill = session, fill
+        self._usual, self._session, self._fill = usual, session, fill
         self._checked: dict[Schema, Lineage | FlowError] = {}
         # The flow may have been edited for a change in another source, which is yet to be seen.
         if isinstance(self._lineage(others), FlowError):
@@ -69,8 +70,13 @@ class Checker:
 
     def fault(self, schema: Schema) -> str:
         """Why the flow cannot run on it, if it cannot."""
-        found = self._with(schema)
-        return str(found).splitlines()[0] if isinstance(found, FlowError) else ""
+        if isinstance(found := self._with(schema), FlowError):
+            return str(found).splitlines()[0]
+        # SQL is not bound where a type is unknown, but a name that has lost its column still shows.
+        if isinstance(usual := self._with(self._usual), Lineage):
+            for step, name in sorted(found.unresolved() - usual.unresolved()):
+                return str(self._flow.by_name[step].error(UnknownColumn(name)))
+        return ""
 
     def use_of(self, column: str, *schemas: Schema) -> Use | None:
         lineage = self.lineage(*schemas)

@@ -160,7 +160,8 @@ class Ecosystem:
     def _checker(self, source: Source) -> Checker:
         member = source.member
         others = {name: each for name, each in member.schemas.items() if name not in source.steps}
-        return Checker(member.flow, source.steps, others, self._session, member.fill)
+        usual = self.schema(source)
+        return Checker(member.flow, source.steps, usual, others, self._session, member.fill)
 
     def _readers(self, member: Member, output: str) -> list[Source]:
         write = placed(member.flow.by_name[output].operation, member.base, member.text)

@@ -280,7 +280,8 @@ class Watched:
             with suppress(FlowError):
                 if other is not self and (latest := other.onward or other.snapshot):
                     others[name] = latest.schema
-        return Checker(context.flow, self.steps, others, context.session, context.fill)
+        usual = self.snapshot.schema if self.snapshot else ()
+        return Checker(context.flow, self.steps, usual, others, context.session, context.fill)
 
 
 def _described(parts: Parts) -> str:
