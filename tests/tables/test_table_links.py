@@ -36,7 +36,8 @@ def test_a_table_that_a_view_only_looks_at_bars_no_replace(postgres, put):
     postgres.execute(
         "CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE known (id int PRIMARY KEY); "
         "CREATE TABLE child (id int REFERENCES known ON DELETE CASCADE); "
-        "INSERT INTO known VALUES (1); CREATE VIEW shown AS SELECT * FROM t WHERE id IN (TABLE known)"
+        "INSERT INTO known VALUES (1); "
+        "CREATE VIEW shown AS SELECT * FROM t WHERE id IN (TABLE known)"
     )
     put("SELECT 2 AS id", "replace", "shown")
     assert postgres.rows("TABLE t") == [(2,)]
@@ -96,7 +97,8 @@ def test_a_column_that_the_table_makes_is_named_with_the_way_out(postgres, put, 
 @pytest.mark.parametrize("mode", ["append", "replace", "upsert"])
 def test_a_query_is_written_in_its_database(here, postgres, mode):
     postgres.execute(
-        "CREATE TABLE gone AS SELECT 1 AS id, 'a%' AS v; CREATE TABLE new AS SELECT 2 AS id, 'b' AS v;"
+        "CREATE TABLE gone AS SELECT 1 AS id, 'a%' AS v; "
+        "CREATE TABLE new AS SELECT 2 AS id, 'b' AS v;"
         "CREATE TABLE t (id int PRIMARY KEY, v text)"
     )
     flow = here.flow()
@@ -111,7 +113,8 @@ def test_a_query_is_written_in_its_database(here, postgres, mode):
 @pytest.mark.parametrize("source", ["SELECT noted() AS id", "TABLE noting", "noting"])
 def test_a_source_cannot_write_even_on_its_way_into_a_table(here, postgres, flow, source):
     postgres.execute(
-        "CREATE FUNCTION noted() RETURNS int LANGUAGE sql AS 'INSERT INTO s VALUES (9) RETURNING id';"
+        "CREATE FUNCTION noted() RETURNS int LANGUAGE sql "
+        "AS 'INSERT INTO s VALUES (9) RETURNING id';"
         "CREATE VIEW noting AS SELECT noted() AS id"
     )
     read = flow.read_query if " " in source else flow.read_table
@@ -124,7 +127,8 @@ def test_a_source_cannot_write_even_on_its_way_into_a_table(here, postgres, flow
 def test_triggers_see_the_old_rows_go_before_the_new_ones_come(postgres, put):
     postgres.execute(
         "CREATE TABLE t AS SELECT 1 AS id; CREATE TABLE mirror (id int PRIMARY KEY); "
-        "INSERT INTO mirror VALUES (1); CREATE FUNCTION mirrored() RETURNS trigger LANGUAGE plpgsql "
+        "INSERT INTO mirror VALUES (1); "
+        "CREATE FUNCTION mirrored() RETURNS trigger LANGUAGE plpgsql "
         "AS 'BEGIN DELETE FROM mirror WHERE id = old.id; INSERT INTO mirror SELECT new.id "
         "WHERE new.id IS NOT NULL ON CONFLICT DO NOTHING; RETURN new; END'; "
         "CREATE TRIGGER come BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION mirrored(); "
@@ -148,7 +152,7 @@ def test_keys_that_only_the_table_takes_for_equal_are_duplicates(
         monkeypatch.setattr(upload, "_BATCH_ROWS", 1)
         monkeypatch.setattr(upload, "_STATEMENT_BYTES", 0)
     postgres.execute(
-        "CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+        "CREATE COLLATION loose (provider=icu, locale='und-u-ks-level2', deterministic=false); "
         f"CREATE TABLE t (k {declared} PRIMARY KEY, v int); INSERT INTO t VALUES ('{one}', 0)"
     )
     with pytest.raises(FlowError, match="duplicates to the table"):

@@ -82,7 +82,7 @@ def refuse_cascades(connection: Connection, table: Relation, *, is_partial: bool
 
 
 def needs_own_statement(connection: Connection, table: Relation) -> bool:
-    """Whether a trigger could tell a DELETE and then an INSERT from one statement that does both."""
+    """Whether a trigger could tell a DELETE and an INSERT from one statement that does both."""
     return bool(connection.execute(_TIMED_TRIGGERS, {"table": table.oid}).rowcount)
 
 

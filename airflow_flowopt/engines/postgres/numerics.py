@@ -17,7 +17,7 @@ from airflow_flowopt.model.errors import FlowError
 
 _MOST = duck.MAX_DECIMAL_DIGITS
 _MOST_ROWS_FETCHED = 200_000
-# Where two decimals meet, as in CASE or a union, DuckDB rounds off what does not fit into 38 digits,
+# Where two decimals meet, as in CASE, DuckDB rounds off what does not fit into 38 digits,
 # so the narrowest is the most exact. Under 19 digits, it would not widen a sum or a product.
 _WIDTHS = (19, 28, _MOST)
 
