@@ -143,3 +143,8 @@ def test_one_bad_file_hides_no_other_and_bad_arguments_are_explained(here, impac
 def test_which_paths_link_two_flows(written, read, is_linked):
     write, read = (placed(each, "/dags", None) for each in (Write(written), Read(read)))
     assert is_link(write, read) == is_linked
+
+
+def test_a_lost_column_breaks_a_flow_whose_types_are_not_known(impact):
+    (found,) = impact("--offline", "--source", "orders", "--drop", "tax")["changes"]
+    assert "no column 'tax'" in found["affected"][0]["fault"]

@@ -5,7 +5,6 @@ import re
 import pyarrow as pa
 import pytest
 
-from airflow_flowopt import udf
 from airflow_flowopt.cli.main import main
 from airflow_flowopt.model.errors import FlowError
 
@@ -163,15 +162,3 @@ def test_no_row_value_is_stored(here, csvs, stop):
     csvs.put("in", amount=["4111-secret"])
     assert "4111" not in stop(flow).text
     assert not [p for p in (here.folder / "store").rglob("*.json") if "4111-" in p.read_text()]
-
-
-def test_a_column_is_missed_also_beside_one_whose_type_only_running_shows(here, csvs, stop):
-    flow = here.flow(on_schema_change="propagate")
-    rows = csvs.read(flow, "in").derive(rate=udf(lambda id: id * 2, pure=True))
-    rows.derive(due="rate * amount").write("out.parquet")
-    csvs.put("in", id=[1], amount=[5])
-    here.run(flow)
-    csvs.put("in", id=[1])
-    stopped = stop(flow)
-    assert "There is no column 'amount'" in stopped.text
-    assert "go on without" not in stopped.text
