@@ -54,6 +54,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     by_step: dict[str, Any] = {}
     for segment in (unmerged := apart(shape)).segments:
         options = settings_of(segment)
+        task: Any
         if segment.role == "share":
             mapped = ShareOperator.partial(sharing=Sharing(program, segment, in_dag), **options)
             task = mapped.expand(index=tasks[segment.needs[0]].output)
