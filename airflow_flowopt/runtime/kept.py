@@ -45,7 +45,8 @@ class Checkpoints:
 
 @dataclass(frozen=True)
 class Replaced:
-    """A file that the run has written after reading it. That is no change to its source."""
+    """A file that the run writes after reading it. That is no change to its source."""
 
-    stamp: str
+    checksums: tuple[str, ...]
+    """Of what each try was about to put there. A kill can fall between that and any later note."""
     read_before_by: tuple[str, ...]

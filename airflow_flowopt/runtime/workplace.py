@@ -13,7 +13,8 @@ from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.recovery import Event
 from airflow_flowopt.runtime.call_ledger import StoredLedger
 from airflow_flowopt.runtime.catalog import DataCatalog
-from airflow_flowopt.runtime.files import stamp
+from airflow_flowopt.runtime.checksums import checksum
+from airflow_flowopt.runtime.files import fetch
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Replaced
 from airflow_flowopt.runtime.locations import is_web
@@ -88,15 +89,17 @@ class Workplace:
         earlier = self.checkpoints.stamps.get(read, source.stamp)
         for file in source.files if earlier != source.stamp else ():
             replaced = self.run.read(_replaced_name(file), Replaced)
-            if replaced and read in replaced.read_before_by and replaced.stamp == stamp([file]):
-                return earlier
+            if replaced and read in replaced.read_before_by:
+                (local,) = fetch([file], self.session.scratch)
+                if checksum(local) in replaced.checksums:
+                    return earlier
         return source.stamp
 
-    def note_written(self, file: UPath, after: tuple[str, ...]) -> None:
+    def note_replacing(self, file: UPath, by: str, after: tuple[str, ...]) -> None:
         if after and not is_web(file):
-            self.run.write(
-                _replaced_name(file), Replaced(stamp([file]), after), self.session.scratch
-            )
+            earlier = self.run.read(name := _replaced_name(file), Replaced) or Replaced((), ())
+            checksums = (*earlier.checksums, checksum(by))
+            self.run.write(name, Replaced(checksums, after), self.session.scratch)
 
     def ledger(self, function: Function) -> StoredLedger | None:
         if function.max_calls is None:

@@ -27,6 +27,7 @@ from airflow_flowopt.runtime.execution.evaluation import Evaluator
 from airflow_flowopt.runtime.execution.observing import Observer
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.execution.remote import Remote
+from airflow_flowopt.runtime.execution.rewritten_files import reads_to_keep, refuse_own_output
 from airflow_flowopt.runtime.files import StagedFile, stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
@@ -97,6 +98,7 @@ class Stage:
         given = {**(given or {}), **(self._tables.done(keys) if until is None else {})}
         needed = resumption.begin(self._plan, self._nodes, keys, until, given)
         durable = resumption.durable | self._tables.to_keep()
+        durable |= reads_to_keep(place, self._nodes) if until is None else set()
         stops = {*resumption.done, *resumption.optional, *durable}
         self._spans = {
             end: span
@@ -169,6 +171,8 @@ class Stage:
         if isinstance(node.operation, op.Stored):
             evaluator.settle(node, self._fetched(node, place.catalog.tables[node.step]))
             return
+        if isinstance(node.operation, op.Read):
+            refuse_own_output(place, node.step, self._stamps[node.step])
         if node.name in self._spans:
             self._run_span(self._spans[node.name])
         elif not evaluator.remote.defers(node):
@@ -278,8 +282,10 @@ class Stage:
                     place.outbox.keep_file(node.step, staged.path)
                     note = "left for its stage-out task"
                 else:
+                    if follows := place.program.shape.flow.by_name[node.step].follows:
+                        self.resumption.record(even_if_empty=True)
+                        place.note_replacing(target, staged.path, follows)
                     staged.publish()
-                    place.note_written(target, place.program.shape.flow.by_name[node.step].follows)
                     note = f"wrote {shown(str(target))}"
             self._evaluator.report.notes[node.name] = note
             self._kept[node.name] = None

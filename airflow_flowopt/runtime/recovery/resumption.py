@@ -106,10 +106,11 @@ class Resumption:
 
         self._evaluator.relations[node.name] = self._evaluator.consume(node.name, stored)
 
-    def record(self) -> None:
+    def record(self, even_if_empty: bool = False) -> None:
         # A check that another engine has yet to evaluate must not count as passed.
         self._evaluator.remote.finish()
-        if done := {self._keys[name]: kept for name, kept in self.kept.items()}:
+        done = {self._keys[name]: kept for name, kept in self.kept.items()}
+        if done or even_if_empty:
             earlier = self._place.checkpoints
             stamps = {**earlier.stamps, **self._stamps}
             self._place.record(replace(earlier, done={**earlier.done, **done}, stamps=stamps))
@@ -151,6 +152,8 @@ class Resumption:
                 continue
             if node.name not in given and not redrawn.isdisjoint(graph.ancestors[node.name]):
                 yield node.name
+            elif node.name not in given and self._has_lost_its_parcel(node):
+                yield node.name
             elif self.done[node.name] is None:
                 yield from {node.name} & wanted
             elif node.name not in given and (kept := self._earlier[node.name]):
@@ -158,6 +161,10 @@ class Resumption:
                 if self.done[node.name] is None:
                     self._place.host.log(f"{node.label}: its checkpoint is gone or damaged")
                     yield node.name
+
+    def _has_lost_its_parcel(self, node: Node) -> bool:
+        outbox = self._place.outbox if isinstance(node.operation, op.Write) else None
+        return bool(outbox and node.step in outbox.writes and not outbox.holds(node.step))
 
     def _may_vary(self, node: Node) -> bool:
         return not all(

@@ -82,7 +82,8 @@ class TableOutputs:
 
     def _is_done(self, node: Node) -> bool:
         if outbox := self._outbox_of(node):
-            return outbox.holds_rows(node.step, self._parcel_key(node))
+            feeds_itself = bool(self._reads_replaced_by(self._step(node)))
+            return outbox.holds_rows(node.step, self._parcel_key(node), feeds_itself)
         if self._place.outbox and node.step in self._place.outbox.writes:
             self._place.outbox.pass_by(node.step)
         key = self._keys[node.name]

@@ -41,8 +41,16 @@ class Outbox:
         path = self.folder.put(f"{uuid4().hex}{Path(rows.path).suffix}", rows.path, self._scratch)
         self._note(write, Parcel(replace(rows, path=path, checksum=checksum(rows.path)), key))
 
-    def holds_rows(self, write: str, key: str) -> bool:
-        return bool((parcel := self.parcel(write)) and parcel.key == key)
+    def holds(self, write: str) -> bool:
+        """Whether the output is published, or can be."""
+        if (parcel := self.parcel(write)) is None or not parcel.content or parcel.published_by:
+            return parcel is not None
+        return self.folder.intact(parcel.content, self._scratch) is not None
+
+    def holds_rows(self, write: str, key: str, feeds_itself: bool) -> bool:
+        """Rows that came from their own target are not made again: it may have got them since."""
+        parcel = self.folder.read(_name(write), Parcel) if feeds_itself else self.parcel(write)
+        return bool(parcel and parcel.key == key and (feeds_itself or self.holds(write)))
 
     def pass_by(self, write: str) -> None:
         self._note(write, Parcel(None))

@@ -70,8 +70,8 @@ def _publisher(place: Workplace, step: Step, content: Saved, is_first: bool) -> 
 
 
 def _publish_file(place: Workplace, step: Step, target: UPath, content: Saved) -> str:
+    place.note_replacing(target, content.path, step.follows)
     publish_copy(content.path, target, place.session.scratch, place.note_unfinished)
-    place.note_written(target, step.follows)
     return f"wrote {shown(str(target))}"
 
 
