@@ -1,0 +1,50 @@
+"""Keeps a worker that has a DAG as written from taking a merged task for its last member."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from airflow.sdk import get_current_context, get_parsing_context
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators.merged import private
+from airflow_flowopt.rewriting.annotations import annotation_of
+
+_IDS_IN_A_URL = 50
+
+
+def expect_as_written(dag: Any) -> None:
+    """The task that this worker runs will first see that the run has the tasks before it."""
+    if (task := dag.task_dict.get(get_parsing_context().task_id)) is None:
+        return
+    before = [dag.task_dict[name] for name in sorted(task.upstream_task_ids)]
+    if expected := list(filter(_may_be_member, before)):
+        task.prepare_for_execution = partial(_checked, task, expected)
+
+
+def _may_be_member(task: Any) -> bool:
+    said = annotation_of(task)
+    is_free = said is not None and (said.pure or said.idempotent) and not said.keep
+    return is_free and not task.get_closest_mapped_task_group() and not private.is_in_loop(task)
+
+
+def _checked(task: Any, expected: Sequence[Any]) -> Any:
+    if name := next(_missing(get_current_context()["ti"], expected), None):
+        raise FlowError(
+            f"'{task.task_id}' comes after '{name}', which this run does not have. The run is of "
+            "the rewritten DAG, but this worker has it as written. Give both the same [flowopt] "
+            "settings, or clear the run and have it use the latest version of the DAG."
+        )
+    return type(task).prepare_for_execution(task)
+
+
+def _missing(ti: Any, tasks: Sequence[Any]) -> Iterator[str]:
+    run = {"dag_id": ti.dag_id, "run_ids": [ti.run_id]}
+    single = [task.task_id for task in tasks if not task.is_mapped]
+    for start in range(0, len(single), _IDS_IN_A_URL):
+        names = single[start : start + _IDS_IN_A_URL]
+        states = ti.get_task_states(task_ids=names, **run).get(ti.run_id, {})
+        yield from (name for name in names if states.get(name, "removed") == "removed")
+    for task in tasks:
+        if task.is_mapped and not ti.get_ti_count(task_ids=[task.task_id], **run):
+            yield task.task_id
