@@ -16,6 +16,7 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.rewriting.annotations import annotation_of
+from airflow_flowopt.rewriting.mismatch import expect_as_written
 from airflow_flowopt.rewriting.policy import TAG
 
 Dag = TypeVar("Dag")
@@ -41,6 +42,7 @@ def optimize(dag: Dag) -> Dag:
         try:
             _rewrite(dag)
         except Exception as error:
+            expect_as_written(dag)
             _warn(dag, error)
         setattr(dag.tasks[0], _MARK, True)
     return dag
@@ -73,6 +75,7 @@ def _rewrite(dag: Any) -> None:
     from airflow_flowopt.operators import settings
 
     if _is_held_back.get() or not settings.optimizes():
+        expect_as_written(dag)
         return
     from airflow_flowopt.optimizer.shaping import shape_of
     from airflow_flowopt.rewriting.locking import locked
