@@ -150,9 +150,9 @@ class Resumption:
         for node in needed:
             if node.name not in self.done:
                 continue
-            if node.name not in given and not redrawn.isdisjoint(graph.ancestors[node.name]):
-                yield node.name
-            elif node.name not in given and self._has_lost_its_parcel(node):
+            if (node.name not in given and not redrawn.isdisjoint(graph.ancestors[node.name])) or (
+                node.name not in given and self._has_lost_its_parcel(node)
+            ):
                 yield node.name
             elif self.done[node.name] is None:
                 yield from {node.name} & wanted
