@@ -21,13 +21,25 @@ def plain(name, command="true"):
     return BashOperator(task_id=name, bash_command=command)
 
 
-def test_a_run_that_fails_as_written_fails(trial):
-    files = {"dags/hidden.py": (Path(__file__).parent / "dags/hidden_failures.py").read_text()}
-    started = [trial(files, as_written=way) for way in (True, False)]
-    written, rewritten = (each.wait() for each in started)
-    failed = {"short_circuit": "failed", "no_json": "failed"}
-    assert {name: run["state"] for name, run in written.runs.items()} == failed
-    assert {name: run["state"] for name, run in rewritten.runs.items()} == failed
+@pytest.fixture(scope="module")
+def trials(trial):
+    names = ("dags/hidden_failures.py", "dags/worker_as_written.py")
+    files = {name: (Path(__file__).parent / name).read_text() for name in names}
+    started = trial(files, as_written=True, only=["hidden_failures"]), trial(files)
+    return [each.wait() for each in started]
+
+
+@pytest.mark.parametrize("shape", ["single", "mapped"])
+def test_a_worker_that_does_not_rewrite_refuses_a_merged_task(trials, shape):
+    assert trials[1].runs[f"{shape}_alike"]["state"] == "success"
+    assert trials[1].runs[f"{shape}_merged"]["tasks"] == {"last": "failed"}
+    assert "'last' comes after 'first', which this run does not have" in trials[1].output()
+
+
+def test_a_run_that_fails_as_written_fails(trials):
+    written, rewritten = trials
+    for name in ("short_circuit", "no_json"):
+        assert written.runs[name]["state"] == rewritten.runs[name]["state"] == "failed"
     assert rewritten.runs["short_circuit"]["tasks"]["open_next"] == "success"
     assert rewritten.runs["no_json"]["members"]["make"]["state"] == "failed"
 
