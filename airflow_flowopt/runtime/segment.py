@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from airflow_flowopt.engines.duckdb.session import Session, session
+from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.cleaning.presence import at_work
@@ -93,7 +94,7 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
         written = attempt.recovering.flow if attempt.recovering else None
         catalog.watch = watch_over(catalog, program, db, host, attempt.run, written)
         catalog.offers = attempt.trace.listening(catalog.offers)
-        checkpoints = folder.read_if_whole(CHECKPOINTS, Checkpoints) or Checkpoints()
+        checkpoints = folder.read_if_whole(CHECKPOINTS, Checkpoints) or _afresh(program, folder)
         yield Workplace(
             program,
             task_id,
@@ -111,6 +112,15 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
             is_retry=bool(checkpoints.done),
             trace=attempt.trace,
         )
+
+
+def _afresh(program: Program, folder: Store) -> Checkpoints:
+    """A try whose checkpoints are damaged or tidied away may have replaced the files it read."""
+    steps = program.shape.flow.steps
+    may_rewrite = any(isinstance(step.operation, op.Write) and step.follows for step in steps)
+    if not may_rewrite or {CHECKPOINTS, _RECEIPT}.isdisjoint(folder.names()):
+        return Checkpoints()
+    return Checkpoints(stamps={s.name: "lost" for s in steps if isinstance(s.operation, op.Read)})
 
 
 def tidy(segment: Segment, attempt: Attempt) -> None:
