@@ -87,7 +87,9 @@ class Resumption:
         if node.name in self._earlier or not local:
             self.kept[node.name] = self._earlier.get(node.name)
         if node.name in self._earlier or isinstance(node.operation, op.WriteTable):
-            evaluator.report.notes[node.name] = note = "done by an earlier try"
+            is_own = self._place.is_retry or isinstance(node.operation, op.WriteTable)
+            note = "done by an earlier try" if is_own else "fetched by the task before"
+            evaluator.report.notes[node.name] = note
             self._place.events.append(Event("restored", node.label, f"was {note}"))
 
     def after(self, node: Node) -> None:
