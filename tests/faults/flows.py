@@ -152,11 +152,38 @@ def from_the_cache_gives(source):
     return {"out/rows.csv": rows, "bucket out/totals.parquet": _totals(rows)}
 
 
+def in_place(flow, bucket):
+    """A retry that read this file again would change it twice."""
+    rows = flow.read("out/rows.csv").derive(value="value + 10")
+    rows.write("out/rows.csv")
+    rows.write("out/copy.parquet")
+
+
+def in_place_gives(source):
+    rows = [(id, value + 10) for id, value in OLD]
+    return {"out/rows.csv": rows, "out/copy.parquet": rows}
+
+
+def in_place_far_away(flow, bucket):
+    flow.read(path := f"{bucket}out/rows.csv").derive(value="value + 10").write(path)
+    raised = flow.read_table("upserted", conn_id="db").rename(n="value").derive(value=plus_one)
+    raised = raised.select("id", "value")
+    raised.write_table("upserted", conn_id="db", mode="upsert", key="id")
+
+
+def in_place_far_away_gives(source):
+    return {
+        "bucket out/rows.csv": [(id, value + 10) for id, value in OLD],
+        "table upserted": [(id, value + 1) for id, value in OLD],
+    }
+
+
 @dataclass(frozen=True)
 class Scenario:
     steps: Callable
     gives: Callable
     """From the source's rows to those of each output."""
+    feeds_itself: bool = False
 
     def flow(self, base, bucket):
         self.steps(flow := Flow(self.steps.__name__, base=base), bucket)
@@ -170,7 +197,9 @@ SCENARIOS = {
         Scenario(several_tasks, several_tasks_gives),
         Scenario(through_a_bucket, through_a_bucket_gives),
         Scenario(between_tables, between_tables_gives),
-        Scenario(in_the_database, in_the_database_gives),
+        Scenario(in_the_database, in_the_database_gives, feeds_itself=True),
         Scenario(from_the_cache, from_the_cache_gives),
+        Scenario(in_place, in_place_gives, feeds_itself=True),
+        Scenario(in_place_far_away, in_place_far_away_gives, feeds_itself=True),
     )
 }

@@ -32,20 +32,21 @@ def sites(tmp_path_factory, postgres_cluster, s3_server):
 
 
 def seeded_trial(site, seed):
-    """Gives the faults that struck."""
     random, names = Random(seed), list(SCENARIOS)
     trial = Trial(site, seed, names[seed % len(names)], store_is_remote=random.random() < 0.3)
     possible = [*trial.possible(), "killed", "truncated"]
     resumes = seed % 7 != 5  # Some runs are given up, and only cleaned away.
     trial.run(random.sample(possible, random.randint(2, 4) if resumes else 1), resumes)
-    return trial.struck if resumes else Counter()
+    if not resumes:
+        trial.struck.clear()
+    return trial
 
 
 def test_seeded_faults_change_no_row_and_leave_nothing(sites):
     seeds, results, failures = itertools.count(FIRST_SEED), [], []
 
     def run_trials(site):
-        while sum(map(Counter.total, results)) < FAULTS and len(failures) < 8:
+        while sum(trial.struck.total() for trial in results) < FAULTS and len(failures) < 8:
             try:
                 results.append(seeded_trial(site, next(seeds)))
             except AssertionError as failure:
@@ -55,8 +56,9 @@ def test_seeded_faults_change_no_row_and_leave_nothing(sites):
     with ThreadPoolExecutor(len(sites)) as pool:
         list(pool.map(run_trials, sites))
 
-    struck = sum(results, Counter())
+    struck = sum((trial.struck for trial in results), Counter())
     print(f"\n{struck.total()} faults struck in {len(results)} runs")
+    print(f"{sum(trial.refusals for trial in results)} runs stopped for a record that was cut")
     print(*(f"{count:5} {kind}" for kind, count in sorted(struck.items())), sep="\n")
     assert not failures, "\n\n".join(failures)
     if FAULTS >= 200:

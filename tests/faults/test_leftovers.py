@@ -132,6 +132,13 @@ def test_a_run_resumes_with_every_record_that_only_spares_work_cut_short(here, p
     assert postgres.rows("TABLE t") == [(2,)]
 
 
+def test_a_retry_of_the_computation_mends_the_rows_that_it_left(here, postgres, failed):
+    (file,) = (here.folder / "store").glob("*/*/out-*/*.parquet")
+    os.truncate(file, 9)
+    here.run(failed, run_id="one")
+    assert postgres.rows("TABLE t") == [(2,)]
+
+
 def test_a_damaged_record_that_the_run_needs_is_named(here, failed):
     (file,) = (here.folder / "store").rglob("beginning.json")
     os.truncate(file, 9)

@@ -30,8 +30,8 @@ KINDS = (
 )
 _STORED = {
     "cache entry": r"^reuse/",
-    "schema snapshot": r"^schemas/",
-    "statistics": r"^(statistics|plans|identity)/|/records/",
+    "schema snapshot": r"^schemas/(?!.*/next/)",
+    "statistics": r"^(statistics|plans|schemas|identity)/|/records/",
     "batch": r"x[0-9a-f]{8}\.parquet$",
     "receipt": r"receipt\.json$",
     "checkpoint list": r"checkpoints\.json$",
@@ -66,10 +66,10 @@ class Trial:
         self._source = source_rows(self._random)
         self._new = {k: sorted(v) for k, v in SCENARIOS[scenario].gives(self._source).items()}
         self._story = [f"seed {seed}, {scenario}, store {'on S3' if store_is_remote else 'local'}"]
-        self.struck = Counter()
+        self.struck, self.refusals = Counter(), 0
 
     def possible(self):
-        extent, has_functions = self._extent(), self._scenario != "in_the_database"
+        extent, has_functions = self._extent(), not SCENARIOS[self._scenario].feeds_itself
         has_files = any(" " not in output for output in self._new)
         needs = {
             "worker killed": has_functions,
@@ -143,12 +143,18 @@ class Trial:
         return False
 
     def _has_ended(self, ending):
-        # A run that dies while it tidies up is finished, and to repeat it is refused as documented.
-        is_repeat = "already appended" in ending.error and self._published == set(self._new)
-        # Without these two records nobody can know what was written, so the run must stop.
+        # A run that dies while it removes its folder is finished. A repeat would be a new run.
+        is_open = any(name.endswith("/beginning.json") for name in self._site.stored())
+        is_finished = not is_open and self._published == set(self._new)
+        # Without these records nobody can know what was written, so the run must stop and say so.
         vital = (name for name in self._cut if re.search(r"/(beginning\.json|commit-)", name))
-        is_refused = any(f"{name}' is damaged" in ending.error for name in vital)
-        return ending.state == "success" or is_repeat or is_refused
+        if feeds_itself := SCENARIOS[self._scenario].feeds_itself:
+            vital = self._cut
+        is_refused = any(f"{name}' is damaged" in ending.error for name in vital) or (
+            feeds_itself and self._cut and re.search("[Cc]lear the task", ending.error)
+        )
+        self.refusals += bool(is_refused)
+        return ending.state == "success" or is_finished or is_refused
 
     def _truncate(self):
         by_kind = {}

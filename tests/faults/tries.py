@@ -65,7 +65,7 @@ class Job:
     folder: str
     scenario: str = ""
     bucket: str = ""
-    fault: Fault = Fault()  # noqa: RUF009
+    fault: Fault = Fault()
     command: tuple = ()
     """Of `flowopt`, in place of a run."""
     sabotage: str = ""
