@@ -1,4 +1,4 @@
-"""Keeps a worker that has a DAG as written from taking a merged task for its last member."""
+"""Keeps a worker that has other tasks than its run from doing only the end of a merged one."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,12 +8,13 @@ from airflow.sdk import get_current_context, get_parsing_context
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.operators.merged import private
+from airflow_flowopt.operators.merged.operator import MergedOperator
 from airflow_flowopt.rewriting.annotations import annotation_of
 
 _IDS_IN_A_URL = 50
 
 
-def expect_as_written(dag: Any) -> None:
+def expect_same_tasks(dag: Any) -> None:
     """The task that this worker runs will first see that the run has the tasks before it."""
     if (task := dag.task_dict.get(get_parsing_context().task_id)) is None:
         return
@@ -23,6 +24,8 @@ def expect_as_written(dag: Any) -> None:
 
 
 def _may_be_member(task: Any) -> bool:
+    if isinstance(task, MergedOperator):
+        return True
     said = annotation_of(task)
     is_free = said is not None and (said.pure or said.idempotent) and not said.keep
     return is_free and not task.get_closest_mapped_task_group() and not private.is_in_loop(task)
@@ -31,8 +34,8 @@ def _may_be_member(task: Any) -> bool:
 def _checked(task: Any, expected: Sequence[Any]) -> Any:
     if name := next(_missing(get_current_context()["ti"], expected), None):
         raise FlowError(
-            f"'{task.task_id}' comes after '{name}', which this run does not have. The run is of "
-            "the rewritten DAG, but this worker has it as written. Give both the same [flowopt] "
+            f"'{task.task_id}' comes after '{name}', which this run does not have. This worker has "
+            "not rewritten the DAG as the DAG processor has. Give both the same [flowopt] "
             "settings, or clear the run and have it use the latest version of the DAG."
         )
     return type(task).prepare_for_execution(task)

@@ -16,7 +16,7 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.rewriting.annotations import annotation_of
-from airflow_flowopt.rewriting.mismatch import expect_as_written
+from airflow_flowopt.rewriting.mismatch import expect_same_tasks
 from airflow_flowopt.rewriting.policy import TAG
 
 Dag = TypeVar("Dag")
@@ -42,8 +42,9 @@ def optimize(dag: Dag) -> Dag:
         try:
             _rewrite(dag)
         except Exception as error:
-            expect_as_written(dag)
             _warn(dag, error)
+        if not _is_held_back.get():
+            expect_same_tasks(dag)
         setattr(dag.tasks[0], _MARK, True)
     return dag
 
@@ -75,7 +76,6 @@ def _rewrite(dag: Any) -> None:
     from airflow_flowopt.operators import settings
 
     if _is_held_back.get() or not settings.optimizes():
-        expect_as_written(dag)
         return
     from airflow_flowopt.optimizer.shaping import shape_of
     from airflow_flowopt.rewriting.locking import locked

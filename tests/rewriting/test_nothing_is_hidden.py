@@ -30,7 +30,7 @@ def trials(trial):
 
 
 @pytest.mark.parametrize("shape", ["single", "mapped"])
-def test_a_worker_that_does_not_rewrite_refuses_a_merged_task(trials, shape):
+def test_a_worker_that_rewrites_otherwise_refuses_a_merged_task(trials, shape):
     assert trials[1].runs[f"{shape}_alike"]["state"] == "success"
     assert trials[1].runs[f"{shape}_merged"]["tasks"] == {"last": "failed"}
     assert "'last' comes after 'first', which this run does not have" in trials[1].output()

@@ -1,4 +1,4 @@
-"""DAGs as a worker with rewriting off has them. The runs of some lack the tasks before `last`."""
+"""DAGs as a worker with other settings has them. The runs of some lack the tasks before `last`."""
 
 import os
 from unittest import mock
@@ -8,20 +8,24 @@ from airflow.sdk import DAG, task
 from airflow_flowopt import optimize
 from airflow_flowopt.operators.merged import private
 
-WORKER = {"AIRFLOW__FLOWOPT__OPTIMIZE": "False", "_AIRFLOW_PARSING_CONTEXT_TASK_ID": "last"}
+WORKER = {"_AIRFLOW_PARSING_CONTEXT_TASK_ID": "last"}
+SETTINGS = {
+    "single": {"AIRFLOW__FLOWOPT__DISABLED_RULES": "merge_tasks,batch_tasks"},
+    "mapped": {"AIRFLOW__FLOWOPT__OPTIMIZE": "False"},
+}
 
 
 def work(value=1):
     return value
 
 
-for shape in ("single", "mapped"):
+for shape, settings in SETTINGS.items():
     for run in ("alike", "merged"):
         with DAG(f"{shape}_{run}") as dag:
             first = task.flowopt(work, task_id="first", idempotent=True)
             last = task.flowopt(work, task_id="last", idempotent=True)()
             (first() if shape == "single" else first.expand(value=[1, 2])) >> last
-        with mock.patch.dict(os.environ, WORKER):
+        with mock.patch.dict(os.environ, WORKER | settings):
             optimize(dag)
         if run == "merged":
             private.remove_task(dag, "first")
