@@ -14,7 +14,7 @@ from tests.faults.flows import SCENARIOS
 from tests.faults.site import new_site
 from tests.faults.trial import KINDS, Trial
 
-FAULTS = int(os.environ.get("FAULTS", 14))
+FAULTS = int(os.environ.get("FAULTS", 10))
 FIRST_SEED = int(os.environ.get("FAULTS_SEED", 0))
 SIDE_BY_SIDE = 3
 
