@@ -57,6 +57,8 @@ class ReadOptions:
     max_rejects: int | None = None
     rejected: bool = field(default=False, metadata={"internal": True})
     """Gives the bad rows in place of the good ones."""
+    had_decimal_commas: bool = field(default=False, repr=False, metadata={"internal": True})
+    """An earlier file of the source had them, which puts `12.500` in doubt."""
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.reading import Scan, scan
+from airflow_flowopt.engines.duckdb.reading.scanning import NoColumns
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import ReadOptions, format_of, is_hidden
 from airflow_flowopt.runtime.locations import is_local
 from airflow_flowopt.runtime.schemas.changes import Neighbour, similarity
+from airflow_flowopt.runtime.schemas.declared_types import following
 from airflow_flowopt.runtime.schemas.snapshots import (
     NO_VALUES,
     Field,
@@ -30,6 +32,7 @@ from airflow_flowopt.runtime.schemas.snapshots import (
 )
 
 if TYPE_CHECKING:
+    from duckdb.sqltypes import DuckDBPyType
     from upath import UPath
 
 Scanner = Callable[[ReadOptions], Scan]
@@ -52,61 +55,94 @@ class Files:
         self, session: Session, scanner: Scanner, options: ReadOptions, snapshot: Snapshot | None
     ) -> None:
         self._session, self.is_pinned = session, False
-        self.scan = self._scanned(scanner, options, snapshot)
-        self.found = self._found(self.scan)
+        if snapshot and snapshot.has_decimal_commas:
+            options = replace(options, had_decimal_commas=True)
         self._plain = partial(scanner, options)
+        if snapshot:
+            scanner = partial(following, snapshot, scanner)
+        self._scanner, self._options, self._pins = scanner, options, list[str]()
+        self.scan = self._scanned(snapshot)
+        self.found = self._found(self.scan)
 
     def unpinned(self) -> Found:
         """As it would be with no snapshot."""
         return self._found(self._plain())
 
     def as_seen(self, columns: Sequence[tuple[Field, Field | None]]) -> Scan:
+        scanned = self.scan
+        if mistaken := self._mistaken(scanned, columns):  # As a rule has just renamed it.
+            scanned = self._with_texts([*self._pins, *mistaken])
         values = ", ".join(
             (_cast(there, seen.type) if there else f"NULL::{seen.type}")
             + f" AS {identifier(seen.name)}"
             for seen, there in columns
         )
-        sql = f"SELECT {values} FROM ({self.scan.sql})"
-        return replace(self.scan, sql=sql, schema=schema_of(tuple(seen for seen, _ in columns)))
+        sql = f"SELECT {values} FROM ({scanned.sql})"
+        return replace(scanned, sql=sql, schema=schema_of(tuple(seen for seen, _ in columns)))
 
-    def _scanned(self, scanner: Scanner, options: ReadOptions, snapshot: Snapshot | None) -> Scan:
-        """Text that looked like something else is read again: a cast would not restore it."""
-        declared = {name.lower() for name, _ in options.types}
-
-        def with_texts(names: Sequence[str]) -> Scan:
-            self.is_pinned = True
-            pins = ((name, _TEXT) for name in names if name.lower() not in declared)
-            return scanner(replace(options, types=(*options.types, *pins)))
-
+    def _scanned(self, snapshot: Snapshot | None) -> Scan:
+        # One empty part of a join does not make the whole empty.
+        known = snapshot.columns if snapshot and not snapshot.parts.keys else ()
         try:
-            found = scanner(options)
-        except FlowError:  # Text may happen to look like dates or numbers of doubtful meaning.
+            found = self._scanner(self._options)
+        except FlowError as error:
+            if known and isinstance(error, NoColumns):
+                return self._without_rows(known)
+            # Text may happen to look like dates or numbers of doubtful meaning.
             texts = [c for c in snapshot.columns if c.type == _TEXT] if snapshot else []
             with suppress(FlowError):
-                if texts and (found := with_texts([(c.name, *c.aliases)[-1] for c in texts])).rows:
+                if texts and (found := self._with_texts([c.name for c in texts])).rows:
                     return found
             raise
-        pairs = matched(snapshot, self._found(found)) if snapshot and not found.cheap else ()
-        mistaken = [
+        if known and found.is_blank:
+            return self._without_rows(known)
+        mistaken = self._mistaken(found, matched(snapshot, self._found(found)) if snapshot else ())
+        return self._with_texts(mistaken) if mistaken else found
+
+    def _without_rows(self, columns: tuple[Field, ...]) -> Scan:
+        self.is_pinned = True
+        values = ", ".join(
+            f"NULL::{column.type} AS {identifier(column.name)}" for column in columns
+        )
+        return Scan(f"SELECT {values} WHERE false", schema_of(columns), 0, cheap=False)
+
+    def _mistaken(self, scanned: Scan, pairs: Sequence[tuple[Field, Field | None]]) -> list[str]:
+        return [
             there.name
             for known, there in pairs
-            if there and known.type == _TEXT and there.type not in (_TEXT, NO_VALUES)
-            if not re.fullmatch(_KINDS[-1], there.type)
+            if there and known.type == _TEXT and _may_be_text(scanned, there)
         ]
-        return with_texts(mistaken) if mistaken else found
+
+    def _with_texts(self, names: Sequence[str]) -> Scan:
+        """Text that looked like something else is read again: a cast would not restore it."""
+        self.is_pinned, self._pins, options = True, list(names), self._options
+        declared = {name.lower() for name, _ in options.types}
+        pins = ((name, _TEXT) for name in names if name.lower() not in declared)
+        return self._scanner(replace(options, types=(*options.types, *pins)))
 
     def _found(self, scanned: Scan) -> Found:
-        columns = tuple(Field(column.name, column.type) for column in scanned.schema)
         return Found(
-            columns, is_text=not scanned.cheap, misfit=cache(partial(self._misfit, scanned))
+            tuple(Field(column.name, column.type) for column in scanned.schema),
+            is_text=not scanned.cheap,
+            misfit=cache(partial(self._misfit, scanned)),
+            completed=self._completed,
+            has_decimal_commas=scanned.has_decimal_commas,
         )
+
+    def _completed(self, known: str, there: str) -> str:
+        parse = self._session.connection.sqltype
+        return str(parse(_completed(parse(known), parse(there))))
 
     def _misfit(self, scanned: Scan, column: Field, type_: str) -> str | None:
         if column.type in (type_, NO_VALUES) or not scanned.rows:
             return None
+        if type_ == _TEXT and _may_be_text(scanned, column):
+            return None
         value = identifier(column.name)
         there_and_back = f"TRY_CAST(TRY({_cast(column, type_)}) AS {column.type})"
         select = f"SELECT CAST({value} AS VARCHAR) FROM ({scanned.sql}) WHERE"
+        if column.type == _TEXT and not scanned.cheap:  # As among numbers, blank text is no value.
+            select += f" trim({value}) <> '' AND"
         conditions = [f"{there_and_back} IS DISTINCT FROM {value}"]
         # A value of text that has read as another kind of thing was not written as this type.
         if not scanned.cheap and _kind(column.type) != _kind(type_):
@@ -187,10 +223,31 @@ def neighbours(
     return found
 
 
+def _may_be_text(scanned: Scan, column: Field) -> bool:
+    """Whether it has another type only by the look of its values."""
+    is_typed = column.type not in (_TEXT, NO_VALUES) and not re.fullmatch(_KINDS[-1], column.type)
+    return is_typed and not scanned.cheap
+
+
+def _completed(known: DuckDBPyType, there: DuckDBPyType) -> str:
+    if str(known) == NO_VALUES:
+        return str(there)
+    if known.id != there.id or known.id not in ("list", "struct"):
+        return str(known)
+    theirs: dict[str, Any] = dict(there.children)
+    ours: dict[str, Any] = dict(known.children)
+    parts = {name: _completed(own, theirs.get(name, own)) for name, own in ours.items()}
+    if known.id == "list":
+        return f"{parts['child']}[]"
+    return f"STRUCT({', '.join(f'{identifier(name)} {part}' for name, part in parts.items())})"
+
+
 def _cast(column: Field, type_: str) -> str:
     value = identifier(column.name)
     if column.type == "DOUBLE" and type_.startswith("DECIMAL"):  # By its digits, not its bits.
         value = f"CAST({value} AS VARCHAR)"
+    if column.type == _TEXT and type_ != _TEXT:
+        value = f"CASE WHEN trim({value}) <> '' THEN {value} END"
     return value if column.type == type_ else f"CAST({value} AS {type_})"
 
 

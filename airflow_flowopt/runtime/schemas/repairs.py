@@ -6,7 +6,13 @@ from typing import Literal
 
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.runtime.schemas.changes import Change, Precedent, likeness
-from airflow_flowopt.runtime.schemas.snapshots import Found, Snapshot, presented, unmatched
+from airflow_flowopt.runtime.schemas.snapshots import (
+    Found,
+    Snapshot,
+    keeps_type,
+    presented,
+    unmatched,
+)
 
 Action = Literal["add", "leave_out", "drop", "fill", "rename", "retype", "cast", "move"]
 _OTHER_NAMES = 2
@@ -74,17 +80,25 @@ def choices(change: Change, snapshot: Snapshot, found: Found, precedent: Precede
         there = next(there for seen, there in presented(snapshot, found) if seen.name == name)
         may_cast = there and not found.is_text and found.fits(there, old.type)
         return [taken, (Edit("cast", name, old.type),)] if may_cast else [taken]
+
+    def read_from(to: str) -> Edits:
+        """A change of type is not to be accepted unseen along with that of the name."""
+        new = next(column for column in found.columns if column.name == to)
+        is_alike = not old.is_settled or keeps_type(old, new, found)
+        retyping = () if is_alike else (Edit("retype", name, new.shown_type),)
+        return Edit("rename", name, to), *retyping
+
     others = sorted(
         (new for new in unmatched(snapshot, found) if new.name != change.to),
         key=lambda new: -likeness(old, new, snapshot, found, precedent),
     )
-    renames = [(Edit("rename", name, new.name),) for new in others[:_OTHER_NAMES]]
+    renames = [read_from(new.name) for new in others[:_OTHER_NAMES]]
     filled = (Edit("fill", name), *taken[1:])
     if change.kind == "dropped":
         return [taken, filled, *renames]
     others_too = [] if change.is_certain else [(*each, *taken[1:]) for each in renames]
     neither = taken[0], Edit("leave_out", change.to)
-    return [(Edit("rename", name, change.to),), *others_too, taken, filled, neither]
+    return [read_from(change.to), *others_too, taken, filled, neither]
 
 
 def combined(chosen: Iterable[Edits]) -> Edits | None:

@@ -31,7 +31,7 @@ class Field:
     @property
     def is_settled(self) -> bool:
         """A column that has had no values yet says nothing about those to come."""
-        return NO_VALUES not in self.type
+        return self.type != NO_VALUES
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Snapshot:
     """Whether the flow saw those files otherwise than it would have with no snapshot."""
     flow: str = ""
     """A hash of the flow that last ran on it."""
+    has_decimal_commas: bool = False
     taken: float = field(default=0.0, compare=False)
 
     @property
@@ -81,6 +82,9 @@ class Found:
     """Its types are only what its values suggest."""
     misfit: Callable[[Field, str], str | None] | None = None
     """A value of a column that another type cannot hold exactly. A table's cannot be asked."""
+    completed: Callable[[str, str], str] | None = None
+    """A nested type, with the parts that have had no values taken from another."""
+    has_decimal_commas: bool = False
 
     def fits(self, column: Field, type_: str) -> bool:
         return self.misfit is not None and self.misfit(column, type_) is None
@@ -98,7 +102,10 @@ def matched(snapshot: Snapshot, found: Found) -> list[tuple[Field, Field | None]
     for column in snapshot.columns:
         aliases = (name for name in reversed(column.aliases) if name.lower() not in own)
         names = (name.lower() for name in (column.name, *aliases))
-        pairs.append((column, next((present[name] for name in names if name in present), None)))
+        there = next((present[name] for name in names if name in present), None)
+        if there and found.completed and column.is_settled and NO_VALUES in column.type:
+            column = replace(column, type=found.completed(column.type, there.type))
+        pairs.append((column, there))
     return pairs
 
 
@@ -112,12 +119,12 @@ def keeps_type(known: Field, there: Field, found: Found) -> bool:
     """Whether a column can be read as the type that the snapshot has for it."""
     if known.shown_type == there.shown_type:
         return True
-    may_be_cast = found.is_text or known.is_cast or not there.is_settled
+    may_be_cast = found.is_text or known.is_cast or NO_VALUES in there.type
     return known.is_settled and may_be_cast and found.fits(there, known.type)
 
 
 def presented(snapshot: Snapshot, found: Found) -> list[tuple[Field, Field | None]]:
-    """The columns that the flow is to see, in the source's order, with where each comes from."""
+    """The columns that the flow is to see, with where each comes from."""
     pairs = matched(snapshot, found)
     seen_as = {there.name: known for known, there in pairs if there}
     seen_as.update((column.name, column) for column in unmatched(snapshot, found))
@@ -125,9 +132,14 @@ def presented(snapshot: Snapshot, found: Found) -> list[tuple[Field, Field | Non
     for there in (column for column in found.columns if column.name in seen_as):
         known = replace(seen_as[there.name], number=there.number)
         columns.append((known if keeps_type(known, there, found) else retyped(known, there), there))
-    if snapshot.parts.names:  # Then no one source has an order for them.
-        places = {known.name: place for place, (known, _) in enumerate(pairs)}
-        columns.sort(key=lambda pair: places.get(pair[0].name, len(places)))
+    # Known columns keep their order, which a UNION or a file with no header goes by.
+    places = {known.name: place for place, (known, _) in enumerate(pairs)}
+    ordered = sorted(columns, key=lambda pair: places.get(pair[0].name, len(places)))
+    if snapshot.parts.names:  # Then no one source has a place for the new ones.
+        columns = ordered
+    else:
+        old = iter(ordered)
+        columns = [next(old) if pair[0].name in places else pair for pair in columns]
     for position, (known, source) in enumerate(pairs):
         if source is None and known.is_optional:
             columns.insert(position, (known, None))

@@ -177,6 +177,7 @@ class Watched:
             version=version,
             was_adapted=is_adapted,
             flow=self._definition,
+            has_decimal_commas=found.has_decimal_commas or onward.has_decimal_commas,
             taken=time.time(),
         )
         self._last = (found.columns, version), columns

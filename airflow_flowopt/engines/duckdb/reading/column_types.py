@@ -34,10 +34,17 @@ if TYPE_CHECKING:
 _SHOWN_CHARACTERS = 60
 
 
+class AbsentColumn(FlowError):
+    """One that `types=` names."""
+
+    column = ""
+    present: Sequence[str] = ()
+
+
 def settle(
     connection: DuckDBPyConnection, table: Table, sources: Sequence[Source], options: ReadOptions
-) -> tuple[list[tuple[Column, str]], int]:
-    """Each column with the expression for it, and the number of rows."""
+) -> tuple[list[tuple[Column, str]], int, bool]:
+    """Each column with its expression, the number of rows, and whether they have decimal commas."""
     rows = _Rows(connection, table, sources)
     declared = declared_types(connection, options)
     columns = [
@@ -46,19 +53,21 @@ def settle(
     ]
     tests = [(column, spelling) for column in columns for spelling in column.untested(False)]
     count: object = table.rows
-    commas_seen = False
+    # Between commas they are never taken unasked, so such a file was saved in another way.
+    commas_seen = commas_known = options.had_decimal_commas and table.delimiter not in (",", None)
     while tests or count is None:
         count, *results = rows.aggregate("count(*)", *(c.question(s) for c, s in tests))
         for (column, spelling), result in zip(tests, results, strict=True):
             column.learn(spelling, result)
-        commas_seen = any(column.has_decimal_commas for column in columns)
+        commas_seen = commas_known or any(column.has_decimal_commas for column in columns)
         tests = [(column, s) for column in columns for s in column.untested(commas_seen)]
     settled = [(column.field, *column.result(commas_seen)) for column in columns]
-    return [
+    typed = [
         (Column(field.name, type_), value)
         for field, type_, value in settled
         if not (field.unnamed and type_ == NO_VALUES)  # Left by trailing delimiters.
-    ], int(str(count))
+    ]
+    return typed, int(str(count)), commas_seen
 
 
 def changed_by_cast(value: str, old: str, new: str) -> str:
@@ -268,8 +277,10 @@ def _with_declared_fields(
     absent = [name for name, _ in options.types if name.lower() not in names]
     for name in absent:
         if not table.sparse or get_close_matches(name.lower(), names.keys() - declared, cutoff=0.8):
-            raise FlowError(
+            error = AbsentColumn(
                 f"types= names the column '{name}', which is not in {names_of(sources)}."
                 f"{suggest(name, names.values())}"
             )
+            error.column, error.present = name, tuple(names)
+            raise error
     return [*table.fields, *(Field(name, "NULL", NO_VALUES) for name in absent)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,15 @@ class Scan:
     cheap: bool
     """Whether to scan again costs next to nothing."""
     exact_rows: bool = True
+    has_decimal_commas: bool = False
+    is_blank: bool = False
+    """The files name no column, so it has only those that were declared."""
+    absent: tuple[str, ...] = ()
+    """Declared columns that no row has a key for."""
+
+
+class NoColumns(FlowError):
+    """Files that have no header to name their columns, and no rows."""
 
 
 def scan(
@@ -56,7 +65,7 @@ def scan_sources(
         kind, (sources, options) = "csv", as_csv(sources, options, scratch)
 
     def typed(table: Table) -> Scan:
-        return _typed(connection, table, sources, options, cheap=kind == "parquet")
+        return _typed(connection, table, sources, options, kind)
 
     try:
         if options.on_error == "reject":
@@ -85,17 +94,22 @@ def _typed(
     table: Table,
     sources: Sequence[Source],
     options: ReadOptions,
-    *,
-    cheap: bool,
+    kind: str,
 ) -> Scan:
-    if not table.fields and not options.types:
-        raise FlowError(
+    is_blank = not table.fields
+    if is_blank and not options.types:
+        # A file that lacks even its header is as likely cut short as empty.
+        raise (NoColumns if kind == "json" or options.header is False else FlowError)(
             f"There is nothing in {names_of(sources)}, not even column names. "
             "To read that as a table of no rows, declare its columns with types=."
         )
     if options.partitions:
         table = with_partitions(table, sources)
-    columns, rows = settle(connection, table, sources, options)
+    columns, rows, commas = settle(connection, table, sources, options)
     select = ", ".join(f"{value} AS {identifier(column.name)}" for column, value in columns)
     schema = tuple(column for column, _ in columns)
-    return Scan(f"SELECT {select} FROM {table.source} AS raw", schema, rows, cheap)
+    sql = f"SELECT {select} FROM {table.source} AS raw"
+    present = {field.name.lower() for field in table.fields}
+    absent = tuple(name for name, _ in options.types if name.lower() not in present)
+    found = Scan(sql, schema, rows, cheap=kind == "parquet")
+    return replace(found, has_decimal_commas=commas, is_blank=is_blank, absent=absent)

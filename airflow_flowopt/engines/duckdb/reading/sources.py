@@ -1,6 +1,8 @@
 """Files made ready for DuckDB: unpacked and, if they are text, in UTF-8."""
 
+import codecs
 import gzip
+import re
 import shutil
 import tempfile
 import zipfile
@@ -24,6 +26,8 @@ from airflow_flowopt.model.files import (
 )
 
 _READER_OF_FORMAT = {"tsv": "csv", "jsonl": "json"}
+_USUAL_IN_UTF8 = re.compile("[\u00a0-\u017f\u0400-\u047f\u0800-\U0010ffff]")
+"""Unlike the bytes of these, those of a pair such as `ß“` are UTF-8 by chance."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +187,32 @@ def _members(archive: Source, options: ReadOptions, scratch: Path) -> Iterator[S
 
 
 def _in_utf8(source: Source, encoding: str, scratch: Path) -> Source:
+    """A file may have been saved again in another encoding, and most decode any bytes."""
+    with open(source.path, "rb") as file:
+        start = file.read(len(codecs.BOM_UTF8))
+    if start == codecs.BOM_UTF8:
+        return source
+    if len(bytes(range(256)).decode(encoding, "replace")) == 256:  # A byte is a character.
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"
+        elif _is_utf8(source):
+            raise FlowError(
+                f"'{source.name}' is UTF-8 text, which encoding='{encoding}' would garble. "
+                "Leave that option out, or save the file with a byte-order mark."
+            )
     recoded = source.copy_in(scratch)
     with source.text(encoding) as text, open(recoded.path, "w", encoding="utf-8", newline="") as to:
         shutil.copyfileobj(text, to)
     return recoded
+
+
+def _is_utf8(source: Source) -> bool:
+    """Plain ASCII does not count."""
+    is_shown = False
+    try:
+        with open(source.path, encoding="utf-8", newline="") as text:
+            while block := text.read(1 << 20):
+                is_shown = is_shown or (not block.isascii() and bool(_USUAL_IN_UTF8.search(block)))
+    except UnicodeError:
+        return False
+    return is_shown
