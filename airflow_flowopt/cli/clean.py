@@ -22,11 +22,18 @@ def clean(arguments: Namespace) -> None:
     if days is not None and not 0 <= days <= timedelta.max.days:
         raise FlowError(f"--older-than takes a number of days from 0, not {days}.")
     retention = settings.retention() if days is None else timedelta(days=days)
-    verb, count, size = "would remove" if arguments.dry_run else "removed", 0, 0
-    for swept in _sweep(retention, arguments.cache, arguments.dry_run):
+    found = list(_sweep(retention, arguments.cache, arguments.dry_run))
+    # Removing never raises, since runs share that code. A second look shows what has stayed.
+    again = () if arguments.dry_run or not found else _sweep(retention, arguments.cache, True)
+    stuck = {swept.place for swept in again} & {swept.place for swept in found}
+    gone = [swept for swept in found if swept.place not in stuck]
+    verb = "would remove" if arguments.dry_run else "removed"
+    for swept in gone:
         print(f"{verb} {swept.what}: {swept.place}")
-        count, size = count + 1, size + swept.size
-    print(f"{verb} {count} item{'s' * (count != 1)}, {size / 1e6:,.1f} MB")
+    size = sum(swept.size for swept in gone)
+    print(f"{verb} {len(gone)} item{'s' * (len(gone) != 1)}, {size / 1e6:,.1f} MB")
+    if stuck:
+        raise FlowError(f"Could not remove {', '.join(sorted(stuck))}. Check your rights there.")
 
 
 def _sweep(retention: timedelta, empties_cache: bool, dry_run: bool) -> Iterator[Swept]:

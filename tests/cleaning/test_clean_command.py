@@ -116,6 +116,19 @@ def test_what_others_put_in_the_store_or_the_temporary_folder_stays(here, tempor
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
+def test_what_cannot_be_removed_is_named(here, temporary, monkeypatch, capsys):
+    run = failed_run(here)
+    monkeypatch.setattr("airflow_flowopt.runtime.store.Store.remove", lambda *_: None)
+    monkeypatch.setattr("pathlib.Path.touch", lambda *_, **__: None)
+
+    with pytest.raises(SystemExit):
+        main(["clean", "--older-than", "0"])
+
+    said = capsys.readouterr()
+    assert f"Could not remove {run}" in said.err
+    assert "removed 0 items" in said.out
+
+
 @pytest.mark.parametrize("days", ["-1", "nan", "inf"])
 def test_an_age_that_is_none_is_refused(here, capsys, days):
     with pytest.raises(SystemExit):
