@@ -1,0 +1,45 @@
+"""The good rows and the rejects of a read come from one version of its file."""
+
+import pytest
+
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.runtime.catalog import DataCatalog
+
+
+@pytest.fixture
+def flow(here):
+    here.file("a,b\n1,2\n3\n", "in.csv")
+    rows = here.flow().read("in.csv", on_error="reject")
+    rows.rejects.select("text").write("bad.parquet")
+    rows.write("out.parquet")
+    return rows.flow
+
+
+@pytest.mark.parametrize(
+    ("is_local", "said"), [(True, "changed while"), (False, "replaced after the good rows")]
+)
+def test_a_file_replaced_between_the_reads_fails_the_run(here, flow, monkeypatch, is_local, said):
+    # A download is not looked at again before outputs are published.
+    monkeypatch.setattr("airflow_flowopt.runtime.execution.stage.is_local", lambda _: is_local)
+    real = DataCatalog.scanned
+
+    def scanned(*arguments):
+        opened = real(*arguments)
+        monkeypatch.setattr(DataCatalog, "scanned", real)
+        here.file("a,b\n10,20\n30\n", "in.csv")
+        return opened
+
+    monkeypatch.setattr(DataCatalog, "scanned", scanned)
+    with pytest.raises(FlowError, match=said):
+        here.run(flow)
+    here.run(flow)
+    assert (here.rows(), here.rows("bad")) == ([(10, 20)], [("30",)])
+
+
+def test_a_flow_may_replace_the_file_itself(here):
+    here.file("a,b\n1,2\n3\n", "in.csv")
+    rows = here.flow().read("in.csv", on_error="reject")
+    rows.write("in.csv")
+    rows.rejects.select("text").write("bad.parquet")
+    here.run(rows.flow)
+    assert ((here.folder / "in.csv").read_text(), here.rows("bad")) == ("a,b\n1,2\n", [("3",)])
