@@ -10,6 +10,19 @@ def test_a_sum_past_the_precision_of_doubles_crosses_tasks_exactly(start, tmp_pa
     ]
 
 
+def test_hand_offs_go_once_read_and_a_task_whose_source_went_too_says_what_to_clear(
+    airflow, start, tmp_path
+):
+    run = start("released_early").wait()
+    assert not list((airflow.home / "flowopt").glob("released_early*/*/*"))
+
+    (tmp_path / "numbers.csv").write_text("n\n6\n")
+    run.clear("write_out", "flowopt_statistics").wait("failed")
+
+    assert "clear the whole run" in run.log("write_out").lower()
+    assert (tmp_path / "out.csv").read_text().split() == ["n", "4", "5"]
+
+
 def test_ds_is_the_logical_date_or_else_the_date_of_run_after(start, tmp_path):
     dated, undated = start("dated", date="2024-02-29"), start("dated")
     dated.wait()

@@ -106,7 +106,7 @@ def test_a_cleared_task_finds_its_input_and_the_run_counts_once(runs, history, f
         run.clear(*cleared).wait()
         assert output.read_text().split() == ["n", "4", "5"]
 
-    assert run.tries() == {"read_numbers": 1, "large": 1, "write_out": 3, SENSOR: 2}
+    assert run.tries() == {"large": 1, "write_out": 3, SENSOR: 2}
     assert run.log("write_out").count("was not cleared with this task") == 1
     assert len(history("cleared_later").runs()) == 1
 

@@ -44,7 +44,7 @@ def needs_no_hand_offs(shape: Shape) -> bool:
     """Whether each task, if it were cleared, could compute its inputs again."""
     steps = shape.flow.by_name
     return all(
-        is_recomputable(shape.flow, name)
+        _may_go(shape, name)
         for segment in shape.segments
         for step in segment.steps
         for name in steps[step].inputs
@@ -54,8 +54,13 @@ def needs_no_hand_offs(shape: Shape) -> bool:
 
 def _dispensable(shape: Shape, receipt: Receipt | None) -> set[str]:
     tables = receipt.tables if receipt else {}
-    kept = {t.saved.path for name, t in tables.items() if not is_recomputable(shape.flow, name)}
+    kept = {t.saved.path for name, t in tables.items() if not _may_go(shape, name)}
     return {table.saved.path for table in tables.values()} - kept
+
+
+def _may_go(shape: Shape, step: str) -> bool:
+    """An author's recovery point is there for clearing, also once its sources are gone."""
+    return not shape.flow.by_name[step].keeping.recovery_point and is_recomputable(shape.flow, step)
 
 
 def _mark(task_id: str) -> str:

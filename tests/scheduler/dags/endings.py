@@ -69,5 +69,5 @@ rejecting_dag = rejecting.to_dag()
 for name in ("nothing_left", "damaged_statistics", "unwritable_statistics", "cleared_later"):
     flow = Flow(name, params={**PARAMS, "above": 3})
     large = flow.read(NUMBERS).filter("n > {{ params.above }}").hint(name="large")
-    large.options(keep=name == "cleared_later").write(OUTPUT)
+    (large.recovery_point() if name == "cleared_later" else large).write(OUTPUT)
     globals()[f"{name}_dag"] = flow.to_dag()
