@@ -40,9 +40,10 @@ def said(here, text):
 
 @pytest.fixture
 def no_moves(monkeypatch):
-    from airflow_flowopt.engines.postgres import download
+    from airflow_flowopt.engines.postgres import deleting, download, moves
 
-    monkeypatch.setattr(download, "copy_out", lambda *_: pytest.fail("Rows left the database."))
+    for module in (deleting, download, moves):
+        monkeypatch.setattr(module, "copy_out", lambda *_: pytest.fail("Rows left the database."))
 
 
 def test_a_table_to_table_flow_is_one_statement_with_its_checks(here, db, flow, no_moves):

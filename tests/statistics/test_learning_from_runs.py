@@ -222,7 +222,7 @@ def test_statistics_stay_sound_when_a_filter_drops_everything(here):
 def test_damaged_statistics_only_cost_speed(here, damage):
     flow = two_filters(here, Spies(), [1], [1])
     here.run(flow)
-    for file in (here.folder / "store").rglob("*.json"):
+    for file in (here.folder / "store" / "statistics").rglob("*.json"):
         file.write_bytes(damage)
     here.run(flow)
     assert (here.rows(), history(here).knowledge().runs) == ([(1, 1)], 1)
