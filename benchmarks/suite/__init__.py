@@ -1,0 +1,1 @@
+"""Six flows under a real scheduler, against three kinds of hand-written DAG."""

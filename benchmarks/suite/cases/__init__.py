@@ -1,0 +1,1 @@
+"""One module a flow. Each has `CASES`, whose baselines are in `../dags`."""
