@@ -27,6 +27,8 @@ from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
 from airflow_flowopt.runtime.program import Program
+from airflow_flowopt.sensors.gate import GATE_ID, FlowEnded
+from airflow_flowopt.sensors.stand_in import stand_in_hook
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
 
 _OPERATORS: Mapping[Role, type[SegmentOperator]] = {
@@ -42,12 +44,12 @@ _OPERATORS: Mapping[Role, type[SegmentOperator]] = {
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
     shape = program.shape
     group: Any = TaskGroupContext.get_current()
-    # The fixed id must not clash with another flow's in a group that gives no prefix.
-    is_bare = group.group_id and not group.prefix_group_id
-    sensor_id = f"{group.group_id}.{SENSOR_ID}" if is_bare else SENSOR_ID
+    # The fixed ids must not clash with another flow's in a group that gives no prefix.
+    prefix = f"{group.group_id}." if group.group_id and not group.prefix_group_id else ""
+    sensor_id = group.child_id(prefix + SENSOR_ID)
     task_ids = {segment.task_id: group.child_id(segment.task_id) for segment in shape.segments}
     place = group.group_id or flow.id
-    in_dag = FlowInDag(shape.flow.id, shape.fingerprint, place, task_ids, group.child_id(sensor_id))
+    in_dag = FlowInDag(shape.flow.id, shape.fingerprint, place, task_ids, sensor_id)
     assets = {names[draft]: asset for draft, asset in flow.assets.items()}
     schedule = getattr(group.dag.timetable, "asset_condition", None)
     tasks: dict[str, Any] = {}
@@ -91,17 +93,26 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         task_ids[segment.task_id] = task.task_id  # Airflow may have added a suffix.
         if shape.is_foreign(segment):
             task._pre_execute_hook = check_in_hook(in_dag, task._pre_execute_hook)
-    sensor = StatisticsSensor(
-        task_id=sensor_id,
-        written=written,
-        shape=shape,
-        flow=in_dag,
-        **_shared_queue(tasks.values()),
-    )
-    sensor.set_upstream(list(_followable([t for t in tasks.values() if not t.downstream_task_ids])))
+    sensor = _add_ending(prefix, written, shape, in_dag, list(tasks.values()))
     holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
     base = "" if flow.base == os.path.dirname(flow.file) else flow.base
     show(sensor.dag, written, shape, in_dag, holder, base=base, locked=program.locked)
+
+
+def _add_ending(
+    prefix: str, written: FlowSpec, shape: Shape, flow: FlowInDag, tasks: Sequence[Any]
+) -> StatisticsSensor:
+    last, queue = [task for task in tasks if not task.downstream_task_ids], _shared_queue(tasks)
+    gate = FlowEnded(task_id=prefix + GATE_ID, **queue)
+    sensor = StatisticsSensor(
+        task_id=prefix + SENSOR_ID, written=written, shape=shape, flow=flow, **queue
+    )
+    gate.set_upstream(list(_followable(last)))
+    gate.set_downstream(sensor)
+    for task in last:
+        if isinstance(task, SegmentOperator):  # Another's worker may not see the store.
+            task._post_execute_hook = stand_in_hook(sensor, task._post_execute_hook)
+    return sensor
 
 
 def _described(segment: Segment) -> str:

@@ -41,6 +41,10 @@ class EndedTask:
         self.duration: float | None = breadcrumb["duration"]
         self._ti, self._map_index = ti, breadcrumb["map_index"]
 
+    @property
+    def went_well(self) -> bool:
+        return self.state in ("success", "skipped")
+
     @cached_property
     def check_in(self) -> CheckIn | None:
         """None if no worker has run it. After a clear, this may be from before."""
@@ -78,14 +82,6 @@ def check_in(flow: FlowInDag, context: Mapping[str, Any]) -> None:
     times = ti.start_date.timestamp(), time.time()
     ours = CheckIn(flow.flow_id, flow.shape, clearing, max(attempts, 1), *times)
     ti.xcom_push(_KEY, asdict(ours))
-    if context["dag_run"].clear_number and not count_unfinished(
-        ti.dag_id, ti.run_id, [flow.sensor_id], ti.map_index
-    ):
-        context["task"].log.warning(
-            "'%s' was not cleared with this task. Clear it too, or the run's state will not "
-            "follow this task's.",
-            flow.sensor_id,
-        )
 
 
 def check_in_hook(flow: FlowInDag, next_hook: Callable[[Any], Any] | None) -> Callable[[Any], None]:

@@ -16,6 +16,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.operations import Task, Write
 from airflow_flowopt.model.paths import absolute
 from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.operators.after_success import after_success
 from airflow_flowopt.operators.check_in import check_in
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.lineage import Lineage
@@ -69,10 +70,7 @@ class SegmentOperator(BaseOperator):
         from airflow_flowopt.operators.attempts import attempt_of
         from airflow_flowopt.operators.host import AirflowHost
         from airflow_flowopt.operators.tracing import traced
-        from airflow_flowopt.runtime.cleaning.hand_offs import release
-        from airflow_flowopt.runtime.segment import tidy
         from airflow_flowopt.runtime.store import folder_name
-        from airflow_flowopt.runtime.transfers.phases import tidy_transfers
 
         ti: Any = context["ti"]
         self._progress_logged = time.monotonic()
@@ -87,11 +85,9 @@ class SegmentOperator(BaseOperator):
             except AirflowSkipException:
                 attempt.run.remove(folder_name(self.segment.task_id))
                 raise
-            tidy(self.segment, attempt)
-            tidy_transfers(self.program.shape, self.segment, attempt)
-            release(self.program.shape, self.segment.task_id, self._taken, attempt.run)
+            after_success(self, lambda: self._tidy(attempt))
             self.outlets = [*self._authors_outlets, *self.lineage.outlets(host, self._skipped)]
-            # The sensor is about to remove the receipt of a lone task, which nothing reads.
+            # Nothing reads the receipt of a lone task, and it is about to be removed.
             return receipt if len(self.flow.task_ids) > 1 else None
         except FlowError as error:
             from airflow_flowopt.operators.prompting import ask_if_wanted
@@ -135,6 +131,15 @@ class SegmentOperator(BaseOperator):
 
         host = AirflowHost(self.dag, ti.get_template_context())
         return self.lineage.openlineage(host, self._skipped)
+
+    def _tidy(self, attempt: Attempt) -> None:
+        from airflow_flowopt.runtime.cleaning.hand_offs import release
+        from airflow_flowopt.runtime.segment import tidy
+        from airflow_flowopt.runtime.transfers.phases import tidy_transfers
+
+        tidy(self.segment, attempt)
+        tidy_transfers(self.program.shape, self.segment, attempt)
+        release(self.program.shape, self.segment.task_id, self._taken, attempt.run)
 
     def _receipts(self, context: Mapping[str, Any]) -> list[str]:
         ti, shape = context["ti"], self.program.shape

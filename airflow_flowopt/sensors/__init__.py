@@ -1,1 +1,1 @@
-"""The task that ends each run of a flow, and its trigger."""
+"""How each run of a flow ends: the sensor, its trigger, and the task that stands in for it."""

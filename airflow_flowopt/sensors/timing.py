@@ -21,7 +21,7 @@ class Timeline:
             if task.check_in and task.check_in.clearing == clearing
         }
         self._starts = {task_id: found.started for task_id, found in self._check_ins.items()}
-        self._starts[flow.sensor_id] = context["ti"].start_date.timestamp()
+        self._starts[context["ti"].task_id] = context["ti"].start_date.timestamp()
         self._ends = {
             task_id: self._end(task_id, duration)
             for task_id in self._flow.task_ids.values()
@@ -36,14 +36,16 @@ class Timeline:
         """From the last task's end to the run's, which is still to come."""
         if not self._ends:
             return 0.0
-        last = max(self._ends.values())
-        # The scheduler will take about as long to notice this task's end as it took for theirs.
-        noticing = self._starts[self._flow.sensor_id] - last
+        last, closer = max(self._ends.values()), self._context["ti"].task_id
+        waited_from = self._ready(closer) if closer in self._ends else last
+        # The scheduler will take about as long to notice this task's end as it took to start it.
+        noticing = 0.0 if waited_from is None else self._starts[closer] - waited_from
         return max(time.time() - last, 0.0) + max(noticing, 0.0)
 
     def _end(self, task_id: str, duration: float) -> float:
         # A slow API server makes a task's own idea of its start later than the one that counts.
-        after = self._context["dag"].get_task(task_id).downstream_task_ids & self._starts.keys()
+        followers = self._context["dag"].get_task(task_id).downstream_task_ids
+        after = {*followers, self._flow.sensor_id} & self._starts.keys()
         return min([self._starts[task_id] + duration, *(self._starts[other] for other in after)])
 
     def _ending(self, task_id: str) -> Ending:

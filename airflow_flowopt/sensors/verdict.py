@@ -1,7 +1,4 @@
-"""The state that a run would have had without its statistics sensor.
-
-Airflow judges a run by its leaves alone. The sensor has taken the place of the flow's.
-"""
+"""When the statistics sensor fails or skips."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,27 +27,20 @@ def refuse_incomplete_shape(flow: FlowInDag, ended: Mapping[str, EndedTask], con
 
 
 def pass_on_state(sensor: Any, states: Mapping[str, str]) -> None:
-    """Fails or skips the sensor if its flow's leaves call for that. `states` is by task id."""
-    leaves = {states.get(t.task_id) for t in sensor.upstream_list if _would_be_leaf(t, sensor)}
+    """The flow's last tasks decide the run themselves, except here. `states` is by task id."""
+    (gate,) = sensor.upstream_list
+    # What an author has put after the sensor must fare as it would after those tasks.
+    last = set(map(states.get, gate.upstream_task_ids)) if sensor.downstream_task_ids else set()
     # With fail_fast, a failure leaves the tasks after it skipped, which Airflow counts as done.
-    deciding = set(states.values()) if sensor.dag.fail_fast else leaves
+    deciding = set(states.values()) if sensor.dag.fail_fast else last
     if not deciding.isdisjoint(_FAILED):
         failed = ", ".join(f"'{name}'" for name, state in states.items() if state == "failed")
         raise AirflowFailException(
             f"The run fails because {failed or 'a task before the flow'} failed. See the log "
             "there. When you clear it, clear its downstream tasks too."
         )
-    if "skipped" in leaves and sensor.downstream_task_ids:
+    if "skipped" in last:
         raise AirflowSkipException("A last task of the flow was skipped.")
-
-
-def _would_be_leaf(task: Any, sensor: Any) -> bool:
-    after = (other for other in task.downstream_list if not isinstance(other, type(sensor)))
-    return not _is_ignored(task) and all(map(_is_ignored, after))
-
-
-def _is_ignored(task: Any) -> bool:
-    return bool(task.is_teardown and not task.on_failure_fail_dagrun)
 
 
 def _is_due(task: Any, date: Any) -> bool:
