@@ -64,13 +64,13 @@ class Closing:
             flow.run_folder(context, self._host),
             Timeline(flow, self._ended, context),
         )
-        history, endings = History(folder, flow.flow_id, self._host.log), timeline.endings()
-        run_id, closing = context["run_id"], timeline.closing_overhead()
-        run = gathered(history, folder, run_id, self._shape, endings, closing)
+        dag_id, run_id = context["dag"].dag_id, context["run_id"]
+        history, endings = History(folder, flow.flow_id, self._host.log, dag_id), timeline.endings()
+        run = gathered(history, folder, run_id, self._shape, endings, timeline.closing_overhead())
         if not run.records:
             self._log.info("No step has run that is not in the statistics already.")
             return None
-        metrics.publish(context["dag"].dag_id, run)
+        metrics.publish(dag_id, run)
         if context["dag_run"].clear_number and any(r.run_id == run_id for r in history.runs()):
             self._log.info("This run was counted before it was cleared, and does not count again.")
             return None

@@ -70,8 +70,8 @@ def survey_tasks(*extra):
 def chain_of(dag):
     tasks = dag.topological_sort()
     assert all(t.upstream_task_ids == {u.task_id} for u, t in pairwise(tasks))
-    assert tasks[-1].task_id == "flowopt_statistics"
-    return [task.task_id for task in tasks[:-1]]
+    assert tuple(task.task_id for task in tasks[-2:]) == ENDING
+    return [task.task_id for task in tasks[:-2]]
 
 
 def test_annotated_tasks_are_ordered_and_removed_like_any_step():
@@ -103,9 +103,9 @@ def test_a_flow_is_one_task_unless_it_is_to_run_as_written(monkeypatch):
         "lookup",
         "join_id",
         "write_report",
-        "flowopt_statistics",
+        *ENDING,
     ]
-    assert survey_flow().to_dag().task_ids == ["write_report", "flowopt_statistics"]
+    assert survey_flow().to_dag().task_ids == ["write_report", *ENDING]
     assert survey_flow(optimize=False).to_dag().task_ids == written
     assert survey_flow(disabled_rules=["merge_steps"]).to_dag().task_ids == written
     monkeypatch.setenv("AIRFLOW__FLOWOPT__OPTIMIZE", "False")
@@ -196,6 +196,7 @@ rows.filter("w = 1").check("count(*) > 0").aggregate(by="g", n="sum(a)").write("
 dag = flow.to_dag()
 assert not {"duckdb", "pyarrow", "pandas", "networkx"} & sys.modules.keys()
 from airflow.serialization.serialized_objects import DagSerialization
+from benchmarks.harness.client import ENDING
 serialized = json.dumps(DagSerialization.to_dict(dag), sort_keys=True)
 print(hashlib.sha256(serialized.encode()).hexdigest())
 """

@@ -12,6 +12,7 @@ from tests.locks.measured import TWO_SOURCES, record_run
 
 GATE = """
 import time
+from benchmarks.harness.client import ENDING
 
 def gate() -> None:
     Path(FOLDER, "waiting").touch()
@@ -52,7 +53,7 @@ def test_a_run_in_flight_keeps_its_shape_and_the_next_has_the_new_one(tmp_path):
         # The remaining tasks find their version as a worker that has never seen it would.
         shutil.rmtree(tmp_path / "copies/flows/versions" / in_flight.details()["bundle_version"])
         (tmp_path / "open").touch()
-        old = dict.fromkeys(["gate", "write_out", "flowopt_statistics"], "success")
+        old = {"gate": "success", "write_out": "success"} | dict.fromkeys(ENDING, "skipped")
         assert in_flight.wait().states() == old
         (tmp_path / "out.csv").unlink()
         new = old | {"north": "success", "south": "success"}

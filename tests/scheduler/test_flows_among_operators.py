@@ -16,5 +16,5 @@ def test_a_flow_runs_as_a_task_group_of_an_existing_dag(airflow, start, tmp_path
     assert merged.startswith("tenfold.")
     assert sorted(tasks[merged]["downstream_task_ids"]) == [
         "announce",
-        "tenfold.flowopt_statistics",
+        "tenfold.flowopt_ended",
     ]

@@ -14,10 +14,11 @@ def test_hand_offs_go_once_read_and_a_task_whose_source_went_too_says_what_to_cl
     airflow, start, tmp_path
 ):
     run = start("released_early").wait()
-    assert not list((airflow.home / "flowopt").glob("released_early*/*/*"))
+    store = airflow.home / "flowopt"
+    wait_until(lambda: not list(store.glob("released_early*/*/*")), "the clean-up")
 
     (tmp_path / "numbers.csv").write_text("n\n6\n")
-    run.clear("write_out", "flowopt_statistics").wait("failed")
+    run.clear("write_out").wait("failed")
 
     assert "clear the whole run" in run.log("write_out").lower()
     assert (tmp_path / "out.csv").read_text().split() == ["n", "4", "5"]

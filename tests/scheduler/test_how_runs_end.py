@@ -8,11 +8,12 @@ import pytest
 from airflow_flowopt.model.serialization import to_json
 from airflow_flowopt.runtime.store import folder_name
 
-SENSOR = "flowopt_statistics"
+GATE, SENSOR = ENDING
 DAG_IDS = (
     *("failing_check", "failure_in_group", "failure_forgiven", "skip_in_group", "failing_fast"),
     *("endless_query", "rejecting", "relative_write", "uneven_branches", "cleared_later"),
-    *("nothing_left", "damaged_statistics", "unwritable_statistics"),
+    *("nothing_left", "damaged_statistics", "unwritable_statistics", "cleared_alone"),
+    "killed_after_its_work",
 )
 
 
@@ -36,7 +37,7 @@ def runs(airflow, start_in, folder):
 def test_a_failed_run_stays_red_and_is_learned_from(runs, history):
     run = runs["failing_check"].wait("failed")
 
-    assert "The run fails because 'write_out' failed" in run.log(SENSOR)
+    assert run.states() == {"write_out": "failed", GATE: "success", SENSOR: "success"}
     (recorded,) = history("failing_check").runs()
     assert [record.failed for record in recorded.records] == [True]
     assert [(t.state, t.attempts, t.failures) for t in recorded.tasks] == [("failed", 1, 1)]
@@ -82,32 +83,47 @@ def test_an_empty_result_gives_sound_statistics_and_leaves_no_folder(
     run = runs["nothing_left"].wait()
 
     assert (folder / "nothing_left" / "out.csv").read_text().split() == ["n"]
-    assert "Runs in the statistics: 1" in run.log(SENSOR)
+    assert run.states() == {"write_out": "success", GATE: "skipped", SENSOR: "skipped"}
+    assert "Runs in the statistics: 1" in run.log("write_out")
     known = history("nothing_left").knowledge()
     assert [c.selectivity for m in known.models.values() for c in m.selectivities] == [0]
     assert 0 < known.task_overhead < math.inf and 0 < known.closing_overhead < math.inf
     json.loads(to_json(known), parse_constant=pytest.fail)
     flow_folder = airflow.home / "flowopt" / folder_name("nothing_left.nothing_left")
-    assert list(flow_folder.iterdir()) == []
+    wait_until(lambda: not list(flow_folder.iterdir()), "the clean-up")
 
 
 def test_bad_statistics_are_only_logged(runs, history):
     assert "are left out" in runs["damaged_statistics"].wait().log()
     assert history("damaged_statistics").knowledge().runs == 1
-    assert "Statistics were not kept" in runs["unwritable_statistics"].wait().log(SENSOR)
+    assert "Statistics were not kept" in runs["unwritable_statistics"].wait().log()
+
+
+def test_a_run_follows_a_last_task_that_is_cleared_alone(runs, folder):
+    run, numbers = runs["cleared_alone"].wait("failed"), folder / "cleared_alone" / "numbers.csv"
+    for value, state in (4, "success"), (5, "failed"):
+        numbers.write_text(f"n\n{value}\n")
+        run.clear("write_out").wait(state)
+
+
+def test_a_task_that_dies_just_before_its_success_repeats_no_effect(runs, folder):
+    assert runs["killed_after_its_work"].wait().tries()["write_out"] == 2
+
+    own = folder / "killed_after_its_work"
+    assert (own / "invoices").read_text().split() == ["1", "2", "3", "4", "5"]
+    assert (own / "hooks").read_text().split() == ["ran", "ran"]
 
 
 def test_a_cleared_task_finds_its_input_and_the_run_counts_once(runs, history, folder):
     run, output = runs["cleared_later"].wait(), folder / "cleared_later" / "out.csv"
     (folder / "cleared_later" / "numbers.csv").unlink()
 
-    for cleared in (["write_out"], ["write_out", SENSOR]):
+    for cleared in (["write_out"], ["write_out", *ENDING]):
         output.unlink()
         run.clear(*cleared).wait()
         assert output.read_text().split() == ["n", "4", "5"]
 
-    assert run.tries() == {"large": 1, "write_out": 3, SENSOR: 2}
-    assert run.log("write_out").count("was not cleared with this task") == 1
+    assert run.tries() == {"large": 1, "write_out": 3, GATE: 0, SENSOR: 0}
     assert len(history("cleared_later").runs()) == 1
 
 

@@ -22,7 +22,7 @@ def test_a_task_that_is_cleared_after_clean_up_computes_its_input_again(airflow,
 
     clean_up(airflow, "recovery_point_recovery_point")
     output.unlink()
-    run.clear("write_out", "flowopt_statistics").wait()
+    run.clear("write_out").wait()
 
     assert output.read_text().split() == expected
     assert run.tries()["squared"] == 1

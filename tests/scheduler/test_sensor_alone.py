@@ -18,7 +18,7 @@ from airflow_flowopt.costs.statistics import Observation, RunRecord, TaskFacts, 
 from airflow_flowopt.sensors import metrics
 from airflow_flowopt.sensors.verdict import pass_on_state
 
-SENSOR = "flowopt_statistics"
+GATE, SENSOR = ENDING
 
 
 def copying(flow_id="copy", **settings):
@@ -53,38 +53,31 @@ def test_each_flow_of_a_dag_has_its_own_sensor():
     with DAG("two") as dag:
         copying("one").to_task_group()
         copying("two").to_task_group(prefix_group_id=False)
-    assert dag.get_task(f"one.{SENSOR}").upstream_task_ids == {"one.write_out"}
-    assert dag.get_task(f"two.{SENSOR}").upstream_task_ids == {"write_out"}
+    assert dag.get_task(f"one.{GATE}").upstream_task_ids == {"one.write_out"}
+    assert dag.get_task(f"two.{GATE}").upstream_task_ids == {"write_out"}
+    assert dag.get_task(f"two.{SENSOR}").upstream_task_ids == {f"two.{GATE}"}
 
 
 def test_no_branch_can_skip_the_sensor():
     flow = Flow("branching")
     flow.task(EmptyOperator, name="first") >> flow.task(LatestOnlyOperator, name="latest")
-    assert flow.to_dag().get_task(SENSOR).upstream_task_ids == {"first"}
+    assert flow.to_dag().get_task(GATE).upstream_task_ids == {"first"}
 
 
-def test_only_a_task_that_would_have_been_a_leaf_fails_the_sensor():
+@pytest.mark.parametrize(
+    ("state", "outcome"), [("skipped", AirflowSkipException), ("failed", AirflowFailException)]
+)
+def test_a_last_tasks_state_reaches_a_task_that_was_put_after_the_sensor(state, outcome):
     dag = copying().to_dag()
-    sensor, last = dag.get_task(SENSOR), dag.get_task("write_out")
-    last >> EmptyOperator(task_id="tear_down", dag=dag).as_teardown()
-    with pytest.raises(AirflowFailException, match="'write_out' failed"):
-        pass_on_state(sensor, {"write_out": "failed"})
-
-    last >> EmptyOperator(task_id="forgive", dag=dag, trigger_rule="all_done")
-    pass_on_state(sensor, {"write_out": "failed"})
-
-
-def test_a_skip_reaches_a_task_that_was_put_after_the_sensor():
-    dag = copying().to_dag()
-    pass_on_state(dag.get_task(SENSOR), {"write_out": "skipped"})
+    pass_on_state(dag.get_task(SENSOR), {"write_out": state})
 
     dag.leaves >> EmptyOperator(task_id="notify", dag=dag)
-    with pytest.raises(AirflowSkipException):
-        pass_on_state(dag.get_task(SENSOR), {"write_out": "skipped"})
+    with pytest.raises(outcome):
+        pass_on_state(dag.get_task(SENSOR), {"write_out": state})
 
 
 def test_the_sensor_loads_no_engine():
-    modules = ("sensors.statistics", "sensors.metrics", "sensors.timing", "operators.host")
+    modules = ("sensors.statistics", "sensors.closing")
     imports = "".join(f"import airflow_flowopt.{name};" for name in modules)
     code = f"{imports} import sys; assert not {{'duckdb', 'pyarrow'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -14,7 +14,7 @@ def test_the_flows_keywords_describe_the_dag(airflow):
 def test_a_steps_options_go_to_its_task_and_the_defaults_to_the_others(airflow):
     tasks = airflow.tasks("settings")
     own = tasks.pop("square")
-    assert tasks.pop("flowopt_statistics")["retries"] == 0
+    assert [tasks.pop(task_id)["retries"] for task_id in ENDING] == [0, 0]
 
     assert (own["retries"], own["pool"], own["queue"]) == (4, "models", "large")
     assert own["execution_timeout"]["seconds"] == 7 * 60
@@ -34,5 +34,5 @@ def test_a_run_uses_its_params_and_pool_and_calls_back(airflow, start, tmp_path)
     assert wait_until(lambda: runs.exists() and runs.read_text().split(), "the run's callback") == [
         run.run_id
     ]
-    task_ids = sorted(run.states().keys() - {"flowopt_statistics"})
+    task_ids = sorted(run.states().keys() - {*ENDING})
     wait_until(lambda: sorted(tasks.read_text().split()) == task_ids, "the tasks' callbacks")

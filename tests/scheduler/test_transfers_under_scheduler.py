@@ -10,7 +10,6 @@ from werkzeug.wrappers import Response
 from benchmarks.harness.s3 import CONN_ID, SECRET
 
 STAGE_IN, COMPUTE, STAGE_OUT = "stage_in_read_numbers", "write_out", "stage_out_write_out"
-SENSOR = "flowopt_statistics"
 POLICIES = {
     "version": 1,
     "longest_wait_in_task": 0,
@@ -70,12 +69,12 @@ def test_a_run_on_s3_follows_its_policies_and_can_be_cleared_at_any_task(airflow
     assert len(bucket.requests("GET", "numbers.csv")) == 2
 
     bucket.put("numbers.csv", b"n\n5\n")
-    run.clear(COMPUTE, STAGE_OUT, SENSOR).wait()
+    run.clear(COMPUTE, STAGE_OUT).wait()
     assert bucket.get("out.csv") == b"n,tenth\n5,2\n"
-    assert [key for key in bucket.keys("store/") if not key.endswith(".json")] == []
+    wait_until(lambda: all(key.endswith(".json") for key in bucket.keys("store/")), "the clean-up")
 
     bucket.delete("out.csv")
-    run.clear(STAGE_OUT, SENSOR).wait()
+    run.clear(STAGE_OUT).wait()
     assert bucket.get("out.csv") == b"n,tenth\n5,2\n"
 
     assert bucket.keys("store/statistics/on_s3")

@@ -1,7 +1,7 @@
 """Flows that a test deploys anew, in another shape, while a task waits for the pool `closed`."""
 
 from airflow.sdk import task
-from scratch_folder import NUMBERS, OUTPUT, PARAMS, note
+from scratch_folder import NUMBERS, OUTPUT, PARAMS, note, wait_for
 
 from airflow_flowopt import Flow, param, udf
 
@@ -39,3 +39,16 @@ folder = "{{ params.folder }}"
 paid = foreign.task(do, name="pay_once" if IS_DEPLOYED else "pay", folder=folder, what="paid")
 paid >> foreign.task(do, name="tell", folder=folder, what="told").options(**WAITING)
 foreign_dag = foreign.to_dag()
+
+
+@udf()
+def hold(folder: str) -> None:
+    note(folder, "holding", "")
+    wait_for(folder, "go_on")
+
+
+# The only task is at work when one of its writes gets a task of its own.
+split = Flow("split_while_running", params=PARAMS)
+copied = split.read(NUMBERS).write("{{ params.folder }}/copy.csv").options(keep=IS_DEPLOYED)
+split.sink(hold.bind(folder=param("folder"))) >> split.read(NUMBERS).write(OUTPUT)
+split_dag = split.to_dag()

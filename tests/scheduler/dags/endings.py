@@ -1,13 +1,15 @@
 """Flows whose runs end in ways that the statistics sensor must leave as they are."""
 
+import os
+import signal
 from datetime import timedelta
 
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, task
-from scratch_folder import NUMBERS, OUTPUT, PARAMS, wait_for
+from scratch_folder import NUMBERS, OUTPUT, PARAMS, note, wait_for
 
-from airflow_flowopt import Flow, udf
+from airflow_flowopt import Flow, param, udf
 
 
 def checked(flow_id: str, **settings: object) -> Flow:
@@ -18,6 +20,7 @@ def checked(flow_id: str, **settings: object) -> Flow:
 
 
 failing_dag = checked("failing_check", params=PARAMS).to_dag()
+cleared_dag = checked("cleared_alone", params=PARAMS).to_dag()
 
 with DAG("failure_in_group", params=PARAMS):
     checked("stopping").to_task_group() >> EmptyOperator(task_id="after")
@@ -71,3 +74,19 @@ for name in ("nothing_left", "damaged_statistics", "unwritable_statistics", "cle
     large = flow.read(NUMBERS).filter("n > {{ params.above }}").hint(name="large")
     (large.recovery_point() if name == "cleared_later" else large).write(OUTPUT)
     globals()[f"{name}_dag"] = flow.to_dag()
+
+
+@udf()
+def send_invoice(n: int, folder: str) -> int:
+    return note(folder, "invoices", n)
+
+
+def die_once(context: dict, result: object) -> None:
+    if note(context["params"]["folder"], "hooks", "ran") == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+once_more = {"post_execute": die_once, "retries": 1, "retry_delay": timedelta(0)}
+killed = Flow("killed_after_its_work", params=PARAMS, default_args=once_more)
+killed.read(NUMBERS).derive(invoice=send_invoice.bind(folder=param("folder"))).write(OUTPUT)
+killed_dag = killed.to_dag()
