@@ -7,6 +7,8 @@ import pytest
 
 from airflow_flowopt.model.serialization import to_json
 from airflow_flowopt.runtime.store import folder_name
+from benchmarks.harness.client import ENDING
+from benchmarks.harness.waiting import wait_until
 
 GATE, SENSOR = ENDING
 DAG_IDS = (

@@ -1,5 +1,7 @@
 """What only a real scheduler shows of merged tasks: dying processes, clears and deploys."""
 
+from benchmarks.harness.client import ENDING
+
 
 def notes(folder):
     return (folder / "notes").read_text().splitlines()

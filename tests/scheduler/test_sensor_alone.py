@@ -17,6 +17,7 @@ from airflow_flowopt import Flow
 from airflow_flowopt.costs.statistics import Observation, RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.sensors import metrics
 from airflow_flowopt.sensors.verdict import pass_on_state
+from benchmarks.harness.client import ENDING
 
 GATE, SENSOR = ENDING
 

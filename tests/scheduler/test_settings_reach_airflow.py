@@ -1,3 +1,4 @@
+from benchmarks.harness.client import ENDING
 from benchmarks.harness.waiting import wait_until
 
 

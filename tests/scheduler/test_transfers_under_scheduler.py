@@ -8,6 +8,7 @@ import yaml
 from werkzeug.wrappers import Response
 
 from benchmarks.harness.s3 import CONN_ID, SECRET
+from benchmarks.harness.waiting import wait_until
 
 STAGE_IN, COMPUTE, STAGE_OUT = "stage_in_read_numbers", "write_out", "stage_out_write_out"
 POLICIES = {
