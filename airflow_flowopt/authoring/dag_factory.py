@@ -70,6 +70,8 @@ def build_group(flow: Flow, group_id: str, group_kwargs: Mapping[str, Any]) -> T
         raise FlowError(f"The flow '{flow.id}' cannot be a task group here: {error}") from None
     with group:
         dag = group.dag
+        flow.dag_id = dag.dag_id
+        program = replace(program, dag_id=dag.dag_id)
         for name, value in dict(flow.dag_kwargs.get("params") or {}).items():
             if name not in dag.params:
                 dag.params[name] = value
@@ -106,4 +108,11 @@ def _program(
     if machines > 1:
         shape = fan_out(shape, Knowledge(models=locked()), machines)
     functions = dict(flow.implementations)
-    return Program(shape, functions, flow.base, locked=locked, schemas=schema_policies(flow))
+    return Program(
+        shape,
+        functions,
+        flow.base,
+        locked=locked,
+        schemas=schema_policies(flow),
+        dag_id=flow.dag_id,
+    )

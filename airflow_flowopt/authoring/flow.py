@@ -84,6 +84,8 @@ class Flow:
             known = suggest(str(objective), get_args(Objective))
             raise FlowError(f"There is no objective {objective!r}.{known}")
         self.id, self.optimize, self.objective = id, optimize, objective
+        self.dag_id: str | None = None
+        """Of the DAG that it was last built into."""
         self.disabled_rules = (
             [disabled_rules] if isinstance(disabled_rules, str) else disabled_rules
         )
@@ -202,6 +204,7 @@ class Flow:
         """Optimize the flow, and build its DAG."""
         from airflow_flowopt.authoring.dag_factory import build_dag
 
+        self.dag_id = self.id
         return build_dag(self)[0]
 
     def to_task_group(self, group_id: str | None = None, **group_kwargs: Any) -> TaskGroup:
