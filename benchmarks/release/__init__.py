@@ -1,0 +1,1 @@
+"""The release check: builds the package, and uses it from new environments."""
