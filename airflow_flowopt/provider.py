@@ -88,6 +88,11 @@ def get_provider_info() -> dict[str, Any]:
                     "workers": _option(
                         "Most cores that one task uses. 0 means all usable ones.", "0", "integer"
                     ),
+                    "core_group": _option(
+                        "A user's tasks on one machine share its cores, and take turns if there "
+                        "are too few, with all that have this name. Empty means with none.",
+                        "machine",
+                    ),
                     "cache_size": _option(
                         "What the results that are kept for reuse may take in the store. Those "
                         "unused for longest make room.",

@@ -12,6 +12,8 @@ from tests.servers.postgres import postgres, postgres_cluster, postgres_shared  
 from tests.servers.s3 import s3, s3_server  # noqa: E402, F401
 
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="flowopt-tests-")
+# Tests that run side by side must not change each other's workers and timings.
+os.environ["AIRFLOW__FLOWOPT__CORE_GROUP"] = os.environ["AIRFLOW_HOME"]
 # Without this, a client that finds no credentials asks the network for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)

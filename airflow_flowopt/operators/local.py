@@ -34,10 +34,11 @@ from airflow_flowopt.operators.merged.operator import operator_in
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
 from airflow_flowopt.runtime.cleaning.runs import remove_run
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.preview import refuse_bad_input
 from airflow_flowopt.runtime.program import Program
-from airflow_flowopt.runtime.segment import Attempt, scratch_folder
+from airflow_flowopt.runtime.segment import Attempt
 from airflow_flowopt.runtime.store import Store, folder_name
 
 _RETURN_VALUE = "return_value"

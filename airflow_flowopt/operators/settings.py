@@ -29,7 +29,8 @@ def recovery_policies() -> str:
 
 def limits() -> Limits:
     workers = conf.getint("flowopt", "workers", fallback=0) or 0
-    return Limits(max(workers, 0), _text("memory_limit"), cache_size=_text("cache_size"))
+    group = str(conf.get("flowopt", "core_group", fallback="machine"))
+    return Limits(max(workers, 0), _text("memory_limit"), _text("cache_size"), group)
 
 
 def machines() -> int:

@@ -19,6 +19,7 @@ from airflow_flowopt.optimizer.placement import PLACEMENT_RULES, is_open
 from airflow_flowopt.optimizer.placement import refuse_unmet as refuse_unmet
 from airflow_flowopt.optimizer.placement.options import key_of, menus_of
 from airflow_flowopt.optimizer.placement.sizing import MIB, held_by, local_size
+from airflow_flowopt.runtime.machine import cores
 from airflow_flowopt.runtime.store import Store, folder_name
 from airflow_flowopt.runtime.workplace import Workplace
 
@@ -187,9 +188,8 @@ def _sized(place: Workplace, planned: Plan, nodes: Iterable[Node]) -> Iterator[N
         f"plan: DuckDB is to hold about {held / MIB:,.0f} MiB in {memory / MIB:,.0f} MiB, "
         f"so it spills to disk, on {size.threads} of {place.cores} threads"
     )
-    place.session.use_threads(size.threads)
-    yield
-    place.session.use_threads(place.cores)
+    with cores.queries_on(size.threads, place.cores, place.session.use_threads):
+        yield
 
 
 def _records(place: Workplace) -> dict[str, Placing]:

@@ -1,15 +1,18 @@
 """What a task runs, and the resources that it may use."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from airflow_flowopt.costs.statistics import Beliefs, Knowledge
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.schema_policy import SchemaPolicies
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.interceptor import Interceptor
+from airflow_flowopt.runtime.machine.capacity import usable_cores, usable_memory
+
+# Workers, Python and the other tasks of the machine need the rest.
+_DUCKDBS_SHARE = 0.25
+_LEAST_DUCKDB_MEMORY, _MOST_OF_A_SMALL_MEMORY = 400 * 2**20, 0.4
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Program:
     """The lock file's measurements, which stand in where history has none."""
     schemas: SchemaPolicies | None = None
     """None if its sources have no snapshots."""
+    dag_id: str | None = None
+    """Of the DAG that holds the flow. None if a command finds the flow in no DAG."""
 
     def with_locked(self, known: Knowledge) -> Knowledge:
         return replace(known, models={**self.locked(), **known.models})
@@ -36,17 +41,17 @@ class Limits:
     workers: int = 0
     memory_limit: str = ""
     cache_size: str = ""
+    core_group: str = ""
+    """The tasks that take turns at the machine's cores. With none, this task takes no part."""
 
     @property
     def cores(self) -> int:
         return self.workers or usable_cores()
 
-
-def usable_cores() -> int:
-    """Those of the machine, less what the process's affinity or its container's quota deny it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores or 1, -(-int(quota) // int(period)))
-    except (OSError, ValueError):
-        return cores or 1
+    @property
+    def duckdb_memory(self) -> str:
+        if self.memory_limit:
+            return self.memory_limit
+        memory = usable_memory()
+        least = min(_LEAST_DUCKDB_MEMORY, memory * _MOST_OF_A_SMALL_MEMORY)
+        return f"{max(memory * _DUCKDBS_SHARE, least) / 2**20:.0f}MiB"

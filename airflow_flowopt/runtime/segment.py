@@ -11,9 +11,10 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.cleaning.presence import at_work
-from airflow_flowopt.runtime.cleaning.scratch import scratch_folder as scratch_folder
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.kept import Checkpoints, Receipt
+from airflow_flowopt.runtime.machine import cores
 from airflow_flowopt.runtime.policies.faults import full_disk_explained
 from airflow_flowopt.runtime.policies.recovering import Recovering
 from airflow_flowopt.runtime.program import Limits, Program
@@ -89,6 +90,7 @@ def workplace(program: Program, task_id: str, attempt: Attempt, host: Host) -> I
         scratch_folder() as scratch,
         at_work(task, scratch) as note_unfinished,
         open_session(program, scratch, attempt.now, attempt.limits, host) as db,
+        cores.shared(attempt.limits.core_group, attempt.limits.cores, db.use_threads, host.log),
     ):
         catalog = DataCatalog(program, db, host)
         written = attempt.recovering.flow if attempt.recovering else None
@@ -140,7 +142,7 @@ def open_session(
     program: Program, scratch: Path, now: datetime, limits: Limits, host: Host
 ) -> Iterator[Session]:
     with session(
-        scratch, now, limits.cores, limits.memory_limit, host.text(program.base)
+        scratch, now, limits.cores, limits.duckdb_memory, host.text(program.base)
     ) as opened:
         program.interceptor.opened(opened)
         yield opened

@@ -19,9 +19,6 @@ from airflow_flowopt.engines.duckdb.quoting import literal
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.schema import Schema
 
-# DuckDB's default is 80% of the machine or container, but several tasks share a worker.
-_SHARE_OF_DEFAULT_MEMORY = 0.25 / 0.8
-_LEAST_MEMORY_MIB = 400
 _MIB_IN = {"KiB": 1 / 1024, "MiB": 1, "GiB": 1024, "TiB": 1024**2}
 
 
@@ -64,7 +61,8 @@ class Session:
 
     def memory_limit(self) -> float:
         """In bytes."""
-        return _limit_in_mib(self.connection) * 2**20
+        size, unit = self.rows("SELECT current_setting('memory_limit')")[0][0].split()
+        return float(size) * _MIB_IN[unit] * 2**20
 
     def use_threads(self, count: int) -> None:
         self.connection.execute(f"SET threads = {count:d}")
@@ -86,7 +84,8 @@ def session(
     }
     with duckdb.connect(config=settings) as connection, _interruptible(connection):
         try:
-            connection.execute(f"SET memory_limit = {literal(memory_limit or _share(connection))}")
+            if memory_limit:
+                connection.execute(f"SET memory_limit = {literal(memory_limit)}")
         except duckdb.Error:
             raise FlowError(
                 f"[flowopt] memory_limit is a size such as 4GB, not '{memory_limit}'."
@@ -103,18 +102,6 @@ def session(
 def cause_of(error: duckdb.Error) -> str:
     """DuckDB's message, without its quotation of SQL that the author did not write."""
     return str(error).split("\n\nLINE ")[0].strip()
-
-
-def _limit_in_mib(connection: duckdb.DuckDBPyConnection) -> float:
-    size, unit = (
-        connection.execute("SELECT current_setting('memory_limit')").fetchall()[0][0].split()
-    )
-    return float(size) * _MIB_IN[unit]
-
-
-def _share(connection: duckdb.DuckDBPyConnection) -> str:
-    default = _limit_in_mib(connection)
-    return f"{max(default * _SHARE_OF_DEFAULT_MEMORY, min(default, _LEAST_MEMORY_MIB)):.0f}MiB"
 
 
 def _clock(now: datetime) -> str:

@@ -15,6 +15,7 @@ from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.runtime.execution.apportioning import apportioned
 from airflow_flowopt.runtime.execution.calls import Effort
 from airflow_flowopt.runtime.execution.report import Report
+from airflow_flowopt.runtime.machine.cores import was_crowded
 
 # What any query takes, and what setting a function's results beside its rows takes.
 _QUERY_STARTUP, _CALLS_STARTUP = 0.004, 0.03
@@ -56,6 +57,9 @@ class Observer:
             takes_no_rows = not node.inputs and not node.gives_own_rows
             if takes_no_rows or not rows_in or (rows_in < _MANY_ROWS and elapsed < _NOISE_SECONDS):
                 startup, seconds = elapsed, None
+        if was_crowded() and not site and not node.traits.external:
+            # Only the time inside a function's calls is the same on a machine that is shared.
+            startup, seconds = (effort.startup, effort.busy) if effort and seconds else (0.0, None)
         selectivity = self._selectivity(node, rows_out)
         return Observation(
             node.key,

@@ -154,7 +154,7 @@ def _run_copy(
     # The task finds the error again by itself, and so gives the usual message.
     with (
         suppress(FlowError),
-        session(scratch, now, cores, place.limits.memory_limit, base) as database,
+        session(scratch, now, cores, place.limits.duckdb_memory, base) as database,
     ):
         own = replace(
             place,

@@ -19,7 +19,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.local import Request
-from airflow_flowopt.runtime.segment import scratch_folder
+from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def verify(flow: Flow, request: Request, *, run_effects: bool, progress: Progres
             if optimized.unanswered:
                 problem = f"The plans cannot be compared, as {optimized.unanswered}."
             return replace(found, outputs=unverified, problem=f"{problem} {error}")
-        with session(folder, now, limits.cores, limits.memory_limit, str(folder)) as own:
+        with session(folder, now, limits.cores, limits.duckdb_memory, str(folder)) as own:
             found.outputs = [*_compared(written, optimized, own), *unverified]
     return replace(
         found, problem=_problem({output.name: output.status for output in found.outputs})

@@ -1,0 +1,144 @@
+"""The running task's share of the machine's cores.
+
+Cores belong to a process, so a process has one share, which its work asks for wherever that is.
+Outside `shared`, as in a preview or a forked worker, work gets all that it asks for.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from airflow_flowopt.model.fingerprints import digest
+from airflow_flowopt.runtime.machine.activity import Activity
+from airflow_flowopt.runtime.machine.board import Board
+from airflow_flowopt.runtime.machine.capacity import usable_cores
+from airflow_flowopt.runtime.machine.turns import Turns
+
+_WATCH_SECONDS = 0.2
+_WORTH_SAYING_SECONDS = 0.1
+
+
+class _Share:
+    def __init__(self, turns: Turns, most: int, use_threads: Callable[[int], None]) -> None:
+        self.turns, self.most, self.owner = turns, most, threading.get_ident()
+        self.is_idle = False
+        self._use_threads, self._threads = use_threads, most
+
+    def set_threads(self, count: int) -> None:
+        if count != self._threads:
+            self._use_threads(count)
+            self._threads = count
+
+    def watch(self, ended: threading.Event) -> None:
+        """Whatever a task waits for, be it a database, a bucket or a sleep, others get its cores."""
+        activity = None
+        while not ended.wait(_WATCH_SECONDS):
+            if not self.turns.has_company():
+                activity, self.is_idle = None, False
+            elif activity is None:
+                activity = Activity()
+            elif activity.was_busy():
+                self.is_idle = False
+            else:
+                self.is_idle |= self.turns.give_back_if_held_since(_WATCH_SECONDS)
+
+
+_shares: list[_Share] = []
+os.register_at_fork(after_in_child=_shares.clear)
+_only_one = threading.Lock()
+
+
+@contextmanager
+def shared(
+    group: str, most: int, use_threads: Callable[[int], None], log: Callable[[str], None]
+) -> Iterator[None]:
+    """Around a task's work. `use_threads` sets the threads of its DuckDB, which begins with `most`."""
+    with ExitStack() as stack:
+        if group and _only_one.acquire(blocking=False):
+            stack.callback(_only_one.release)
+            try:
+                board = Board(board_path(group))
+            except OSError as error:
+                log(f"This task does not share the cores with others. {error}")
+            else:
+                stack.callback(board.close)
+                turns = Turns(board, max(usable_cores(), most))
+                stack.enter_context(_taking_part(_Share(turns, most, use_threads), log))
+        yield
+
+
+def board_path(group: str) -> Path:
+    """Users do not meet, so none can hold up another. Nor do containers or sets of cores."""
+    affinity = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    name = digest(group, os.geteuid(), os.uname().nodename, affinity)[:16]
+    return Path(tempfile.gettempdir(), f"flowopt-cores-{name}")
+
+
+def take_for_queries() -> None:
+    """Before DuckDB's work. It may wait, so no clock should be running, and no query open."""
+    if share := _own():
+        share.is_idle = False
+        share.set_threads(share.turns.take(share.most))
+
+
+def take_for_calls(workers: int) -> int:
+    """How many of these may make calls now. Calls that mostly wait do not queue for a core."""
+    if share := _own():
+        return share.turns.take(workers, may_wait=not share.is_idle)
+    return workers
+
+
+def would_change(workers: int) -> bool:
+    """Whether a pool should end, for `take_for_calls` to be asked again."""
+    return bool((share := _own()) and not share.is_idle and share.turns.would_change(workers))
+
+
+def give_back() -> None:
+    """Before waiting on a service."""
+    if share := _own():
+        share.turns.give_back()
+
+
+def was_crowded() -> bool:
+    """Whether elapsed times say more about other tasks than about this one's steps."""
+    return bool((share := _own()) and share.turns.was_crowded)
+
+
+@contextmanager
+def queries_on(threads: int, usual: int, use_threads: Callable[[int], None]) -> Iterator[None]:
+    """Holds DuckDB to fewer threads than the task may have."""
+    if not (share := _own()):
+        use_threads(threads)
+        yield
+        use_threads(usual)
+        return
+    share.most = threads
+    try:
+        take_for_queries()
+        yield
+    finally:
+        share.most = usual
+
+
+def _own() -> _Share | None:
+    return next((share for share in _shares if share.owner == threading.get_ident()), None)
+
+
+@contextmanager
+def _taking_part(share: _Share, log: Callable[[str], None]) -> Iterator[None]:
+    ended = threading.Event()
+    watcher = threading.Thread(target=share.watch, args=(ended,), name="flowopt-cores", daemon=True)
+    watcher.start()
+    _shares.append(share)
+    try:
+        take_for_queries()
+        yield
+    finally:
+        _shares.clear()
+        ended.set()
+        watcher.join()
+        if share.turns.waited > _WORTH_SAYING_SECONDS:
+            log(f"Waited {share.turns.waited:.1f} s for cores that other tasks were using.")
