@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -108,7 +108,6 @@ class DataCatalog(Catalog):
                 )
                 if known is None or known.stamp != stamp(files):
                     known = self.sources[step.name] = self._opened(files, read)
-                    self._match_good_rows(read, known)
         except FlowError as error:
             # A path may have been rendered from a secret.
             error.args = (self._host.redact(str(error)),)
@@ -129,16 +128,6 @@ class DataCatalog(Catalog):
                 with suppress(FlowError):
                     files += find(self._host.location(path))
         return stamp(files)
-
-    def _match_good_rows(self, read: op.Read, opened: OpenSource) -> None:
-        """Rejects are a second read, which must meet the files that the first met."""
-        if not read.options.rejected:
-            return
-        first = replace(read, options=replace(read.options, rejected=False))
-        steps = self._program.shape.flow.by_name
-        stamps = {s.stamp for name, s in self.sources.items() if steps[name].operation == first}
-        if stamps and opened.stamp not in stamps:
-            raise FlowError("Its file was replaced after the good rows were read. Run it again.")
 
     def _opened(self, files: list[UPath], read: op.Read) -> OpenSource:
         started = time.perf_counter()

@@ -15,8 +15,10 @@ from airflow_flowopt.optimizer.stages import stages
 from airflow_flowopt.optimizer.tuning import signature, stage_id, tuned
 from airflow_flowopt.runtime import placing
 from airflow_flowopt.runtime.conditions import is_wanted
+from airflow_flowopt.runtime.execution.paired_reads import match_rejects
 from airflow_flowopt.runtime.execution.stage import Stage
 from airflow_flowopt.runtime.history import History
+from airflow_flowopt.runtime.machine import cores
 from airflow_flowopt.runtime.recovery.replicas import raced
 from airflow_flowopt.runtime.reuse.results import ReusedResults, make_room
 from airflow_flowopt.runtime.schemas.gate import compare_ahead
@@ -49,6 +51,7 @@ def run_stages(
     for stage in stages(flow, segment)[: 1 if ahead else None]:
         with nullcontext() if ahead else reused.around(stage, pending, skipped):
             idle = skipped | reused.spared
+            match_rejects(place, (name for name in stage if name in reused.spared))
             if steps := [name for name in stage if name not in idle]:
                 catalog.here = pending - idle - flow.awaiting(pending, pending - set(stage))
                 catalog.databases.due = stage
@@ -68,6 +71,7 @@ def _run_stage(
     skip: Callable[[str, str], set[str]],
     ahead: Ends | None,
 ) -> None:
+    cores.take_for_queries()
     shape, name, earlier = place.program.shape, stage_id(stage), place.checkpoints.tunings
     placing.recall(place, name)
     if name in earlier:
@@ -85,6 +89,7 @@ def _run_stage(
         with placing.adopted(place, planned, name, steps):
             running.run(skip, until=ahead(planned))
         return
+    match_rejects(place, steps)
     try:
         with placing.adopted(place, planned, name, steps):
             running.run(skip, given=raced(place, planned, steps))
@@ -99,6 +104,7 @@ def _run_stage(
     if (
         shape.optimized
         and not running.restored
+        and not cores.was_crowded()
         and len(steps) == len(stage)
         and skipped.isdisjoint(stage)
     ):
@@ -121,7 +127,7 @@ def _is_part_of_query(planned: Plan, label: str) -> bool:
 @contextmanager
 def recorded(place: Workplace, scratch: Path) -> Iterator[None]:
     """Give a task what earlier runs have learned, and leave its own record, however it ends."""
-    history = History(place.run, place.program.shape.flow.id, place.host.log)
+    history = History(place.run, place.program.shape.flow.id, place.host.log, place.program.dag_id)
     place.catalog.knowledge, failed = place.program.with_locked(history.knowledge()), True
     try:
         yield

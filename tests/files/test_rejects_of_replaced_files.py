@@ -1,5 +1,7 @@
 """The good rows and the rejects of a read come from one version of its file."""
 
+from pathlib import Path
+
 import pytest
 
 from airflow_flowopt.model.errors import FlowError
@@ -33,6 +35,24 @@ def test_a_file_replaced_between_the_reads_fails_the_run(here, flow, monkeypatch
     with pytest.raises(FlowError, match=said):
         here.run(flow)
     here.run(flow)
+    assert (here.rows(), here.rows("bad")) == ([(10, 20)], [("30",)])
+
+
+@pytest.mark.parametrize("as_written", [True, False])
+def test_a_file_replaced_between_two_tasks_fails_the_run(here, as_written):
+    path = Path(here.file("a,b\n1,2\n3\n", "in.csv"))
+
+    def deliver():
+        if "10" not in path.read_text():
+            path.write_text("a,b\n10,20\n30\n")
+
+    rows = here.flow().read("in.csv", on_error="reject")
+    rows.write("out.parquet") >> rows.flow.task(deliver) >> rows.rejects
+    rows.rejects.select("text").write("bad.parquet")
+    with pytest.raises(FlowError, match="replaced after the good rows"):
+        here.run(rows.flow, as_written=as_written)
+    assert not (here.folder / "bad.parquet").exists()
+    here.run(rows.flow, as_written=as_written)
     assert (here.rows(), here.rows("bad")) == ([(10, 20)], [("30",)])
 
 
