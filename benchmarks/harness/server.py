@@ -84,7 +84,8 @@ def running_airflow(
 def isolated_environment(home: Path) -> dict[str, str]:
     """This process's variables, less those that could lead to the user's own Airflow."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW")}
-    return {**inherited, **SETTINGS, "AIRFLOW_HOME": str(home)}
+    own = dict.fromkeys(("AIRFLOW_HOME", "AIRFLOW__FLOWOPT__CORE_GROUP"), str(home))
+    return {**inherited, **SETTINGS, **own}
 
 
 def _fill_home(home: Path, dag_files: Mapping[str, str], password: str) -> None:

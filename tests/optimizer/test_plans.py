@@ -16,6 +16,7 @@ from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.serialization import from_json, to_json
 from airflow_flowopt.optimizer.planning import plan
 from airflow_flowopt.optimizer.shaping import shape_of
+from benchmarks.harness.client import ENDING
 
 
 @udf(pure=True, cost=10)
@@ -196,7 +197,6 @@ rows.filter("w = 1").check("count(*) > 0").aggregate(by="g", n="sum(a)").write("
 dag = flow.to_dag()
 assert not {"duckdb", "pyarrow", "pandas", "networkx"} & sys.modules.keys()
 from airflow.serialization.serialized_objects import DagSerialization
-from benchmarks.harness.client import ENDING
 serialized = json.dumps(DagSerialization.to_dict(dag), sort_keys=True)
 print(hashlib.sha256(serialized.encode()).hexdigest())
 """

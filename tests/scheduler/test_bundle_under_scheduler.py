@@ -6,13 +6,13 @@ import shutil
 import pytest
 
 from airflow_flowopt.cli.loading import load_flows
+from benchmarks.harness.client import ENDING
 from benchmarks.harness.server import running_airflow
 from benchmarks.harness.waiting import wait_until
 from tests.locks.measured import TWO_SOURCES, record_run
 
 GATE = """
 import time
-from benchmarks.harness.client import ENDING
 
 def gate() -> None:
     Path(FOLDER, "waiting").touch()

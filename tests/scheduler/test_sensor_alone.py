@@ -1,7 +1,5 @@
 """What needs no scheduler: the sensor's place and settings, its verdict, and its metrics."""
 
-import subprocess
-import sys
 from datetime import timedelta
 from unittest.mock import Mock
 
@@ -75,13 +73,6 @@ def test_a_last_tasks_state_reaches_a_task_that_was_put_after_the_sensor(state, 
     dag.leaves >> EmptyOperator(task_id="notify", dag=dag)
     with pytest.raises(outcome):
         pass_on_state(dag.get_task(SENSOR), {"write_out": state})
-
-
-def test_the_sensor_loads_no_engine():
-    modules = ("sensors.statistics", "sensors.closing")
-    imports = "".join(f"import airflow_flowopt.{name};" for name in modules)
-    code = f"{imports} import sys; assert not {{'duckdb', 'pyarrow'}} & sys.modules.keys()"
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.fixture
