@@ -25,13 +25,13 @@ def weight(ratio: float) -> int:
 
 
 @udf()
-def make_data(calls: int) -> None:
+def make_data(calls: int, seed: int) -> None:
     """Stands in for the network, which records the calls. Does nothing if they are there."""
     from airflow.providers.postgres.hooks.postgres import PostgresHook
     from peaks_data import ensure_data
 
     with PostgresHook(DATABASE).get_conn() as connection:
-        ensure_data(connection, calls)
+        ensure_data(connection, calls, seed)
 
 
 flow = Flow(
@@ -40,13 +40,14 @@ flow = Flow(
     tags=["flowopt", "example"],
     params={
         "calls": 200_000,
+        "seed": 7,
         "regions": ["centre", "stadium"],
         "training_ends": "2024-01-15",
         "least_ratio": 2.0,
     },
 )
 
-data = flow.sink(make_data.bind(calls=param("calls")))
+data = flow.sink(make_data.bind(calls=param("calls"), seed=param("seed")))
 calls = flow.read_table("peaks_calls", conn_id=DATABASE)
 towers = flow.read_table("peaks_towers", conn_id=DATABASE)
 data >> calls

@@ -9,14 +9,14 @@ import pytest
 
 from airflow_flowopt.cli.main import main
 from benchmarks.harness.dag_files import EXAMPLES
-from dags_examples.peaks_data import TOWERS, make_calls
+from dags_examples.peaks_data import TOWERS
 
 CALLS = 30_000
 
 
-def expected_events():
+def expected_events(calls):
     people, region_of = defaultdict(set), dict(TOWERS)
-    for user, tower, start, _ in make_calls(CALLS):
+    for user, tower, start, _ in calls:
         if region_of[tower] in ("centre", "stadium"):
             people[region_of[tower], start.date(), start.hour].add(user)
     training = defaultdict(list)
@@ -37,7 +37,9 @@ def test_it_finds_the_crowds(here, postgres, monkeypatch, capsys, options):
     monkeypatch.setenv("AIRFLOW_CONN_POSTGRES_DEFAULT", postgres.url)
     main(["run", str(EXAMPLES / "peaks.py"), "--param", f"calls={CALLS}", *options])
     events = sorted(postgres.rows("TABLE peaks_events"))
-    assert events == sorted(expected_events())
+    calls = postgres.rows("TABLE peaks_calls")
+    assert len(calls) == CALLS
+    assert events == sorted(expected_events(calls))
     assert {("stadium", date(2024, 1, 20), 20), ("centre", date(2024, 1, 17), 12)} <= {
         event[:3] for event in events
     }
