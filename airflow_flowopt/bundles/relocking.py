@@ -81,7 +81,7 @@ def _relock(dag_file: Path, folder: Path, results: Path) -> None:
             result = results / path.relative_to(folder)
             locks = file.read(result if result.exists() else path)
             last = locks.get(flow.id)
-            lock, adopted = updated(flow, last, knowledge_at_hand(flow.id, print))
+            lock, adopted = updated(flow, last, knowledge_at_hand(flow, print))
             # Newer figures alone are no reason for a new version.
             if adopted or (last and last.steps != lock.steps):
                 file.write(result, {**locks, flow.id: lock})

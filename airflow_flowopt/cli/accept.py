@@ -21,7 +21,7 @@ def accept(arguments: Namespace) -> None:
         raise FlowError("Give one of CHANGE, --rule, --revoke and --forget.")
     if arguments.change:
         stopped, repair = archive.accept(arguments.change, arguments.repair, _user())
-        print(f"{stopped.flow}, {stopped.source}: from now on, {repair}.")
+        print(f"{stopped.owner}, {stopped.source}: from now on, {repair}.")
         print("Run the flow again, or clear its task.")
         _print_offers(archive, {edit.id for edit in repair.edits})
     elif arguments.rule:
@@ -34,7 +34,7 @@ def accept(arguments: Namespace) -> None:
         print(f"{arguments.forget}: its next run takes new snapshots, with no repairs.")
     else:
         for stopped in (waiting := archive.stopped()):
-            print(f"{stopped.flow}: {stopped}\n")
+            print(f"{stopped.owner}: {stopped}\n")
         if not waiting:
             print("No schema change waits for a decision.")
         for rule in archive.rules():

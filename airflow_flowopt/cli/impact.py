@@ -88,7 +88,10 @@ def _observed(flow: Flow, arguments: Namespace, stack: ExitStack) -> tuple[Membe
     is_folder = Path(arguments.file).is_dir()
     asked = Namespace(**{**vars(arguments), "param": own if is_folder else arguments.param})
     host, written = LocalRun(dag, program, request_of(asked, dag)).host(), program.shape.flow
-    archive, schemas = Archive(Store(host.location(settings.store_url()))), dict[str, Schema]()
+    archive, schemas = (
+        Archive(Store(host.location(settings.store_url())), flow.dag_id),
+        dict[str, Schema](),
+    )
     scratch, limits = stack.enter_context(scratch_folder()), settings.limits()
     with open_session(program, scratch, datetime.now(UTC), limits, host) as db:
         catalog = DataCatalog(program, db, host)

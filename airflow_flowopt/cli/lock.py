@@ -52,7 +52,7 @@ def _problems(flows: Sequence[Flow]) -> Iterator[str]:
         except FlowError as error:
             yield str(error)
         shape = shape_for(flow, written, found.layout if found else None)
-        if better := proposal(written, shape, knowledge_at_hand(flow.id, _warn)):
+        if better := proposal(written, shape, knowledge_at_hand(flow, _warn)):
             print(f"{flow.id}: {better}")
 
 
@@ -80,9 +80,7 @@ def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
     before = _last_locks(path)
     after = {} if are_all else dict(before)
     for flow in flows:
-        after[flow.id], adopted = updated(
-            flow, before.get(flow.id), knowledge_at_hand(flow.id, _warn)
-        )
+        after[flow.id], adopted = updated(flow, before.get(flow.id), knowledge_at_hand(flow, _warn))
         basis = (
             "measurements" if after[flow.id].measurements else "hints, as nothing is measured yet"
         )

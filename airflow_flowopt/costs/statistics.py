@@ -153,3 +153,5 @@ class Knowledge:
     failures: int = 0
     exposure: float = 0.0
     """The seconds of work in which those tries failed."""
+    is_of_one_dag: bool = False
+    """If not, every DAG that holds the flow may have added to it, and may start from it."""

@@ -8,7 +8,9 @@ end together need no lock, and a damaged or missing file only costs speed.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 from uuid import uuid4
@@ -17,7 +19,8 @@ from airflow_flowopt.costs.learning import learn
 from airflow_flowopt.costs.statistics import Knowledge, Observation, RunRecord, TaskRecord
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment, Shape
-from airflow_flowopt.runtime.store import Store, folder_name
+from airflow_flowopt.runtime.dag_folders import folder_in_dag
+from airflow_flowopt.runtime.store import Store
 
 RUNS_KEPT = 20
 _KNOWLEDGE = "knowledge.json"
@@ -27,12 +30,26 @@ Record = TypeVar("Record")
 
 
 class History:
-    def __init__(self, store: Store, flow_id: str, log: Callable[[str], None]) -> None:
-        self._folder = Store(store.root) / "statistics" / folder_name(flow_id)
-        self._log = log
+    def __init__(
+        self, store: Store, flow_id: str, log: Callable[[str], None], dag_id: str | None = None
+    ) -> None:
+        self._flows = Store(store.root) / "statistics"
+        self._flow_id, self._dag_id, self._log = flow_id, dag_id, log
+
+    @cached_property
+    def _folder(self) -> Store:
+        return folder_in_dag(self._flows, self._flow_id, self._dag_id)
+
+    def own_knowledge(self) -> Knowledge | None:
+        return self._read(self._folder, _KNOWLEDGE, Knowledge)
 
     def knowledge(self) -> Knowledge:
-        return self._read(self._folder, _KNOWLEDGE, Knowledge) or Knowledge()
+        if own := self.own_knowledge():
+            return own
+        folder = folder_in_dag(self._flows, self._flow_id, self._flow_id)
+        is_other = folder.path != self._folder.path
+        common = self._read(folder, _KNOWLEDGE, Knowledge) if is_other else None
+        return common if common and not common.is_of_one_dag else Knowledge()
 
     def runs(self) -> list[RunRecord]:
         """From the oldest to the newest."""
@@ -46,7 +63,8 @@ class History:
         folder.write(_new_name(), run, scratch)
         for name in _files(folder)[:-RUNS_KEPT]:
             folder.remove(name)
-        self._folder.write(_KNOWLEDGE, knowledge := learn(self.runs()), scratch)
+        knowledge = learn(self.runs())
+        self._folder.write(_KNOWLEDGE, replace(knowledge, is_of_one_dag=True), scratch)
         return knowledge
 
     def leave(self, run: Store, record: TaskRecord, scratch: Path) -> None:

@@ -24,7 +24,7 @@ def lineage_view(dag_id: str, flow: Embedded, readable: set[str]) -> View:
                 for number, repair in enumerate(each.repairs, start=1)
             ],
         }
-        for each in records.stopped_changes(flow)
+        for each in records.stopped_changes(dag_id, flow)
     ]
     return impact.flow_view(system, system.members[0]) | {"stopped": stopped}
 
@@ -42,23 +42,26 @@ def _ecosystem(dag_id: str, flow: Embedded, readable: set[str]) -> Ecosystem:
     """The flow first, and then those that take what it writes, at any remove."""
     folder, beside = metadata.dags_beside(dag_id, readable)
     others = (
-        other
+        (each, other)
         for each in (dag_id, *beside)
         for other in metadata.flows_of(each)
         if not other.rewritten and (each, other.name) != (dag_id, flow.name)
     )
-    members = [
-        Member(each.written, each.base if "{{" in each.base else absolute(each.base, folder), {})
-        for each in (flow, *others)
-    ]
+    dag_of = {_member(each, folder): dag for dag, each in ((dag_id, flow), *others)}
+    members = list(dag_of)
     everything, linked = Ecosystem(members, None), members[:1]
     for member in linked:
         linked += (
             each for each in dict.fromkeys(_fed_by(everything, member)) if each not in linked
         )
     return Ecosystem(
-        [replace(each, schemas=records.schemas_of(each.flow)) for each in linked], None
+        [replace(each, schemas=records.schemas_of(dag_of[each], each.flow)) for each in linked],
+        None,
     )
+
+
+def _member(flow: Embedded, folder: str) -> Member:
+    return Member(flow.written, flow.base if "{{" in flow.base else absolute(flow.base, folder), {})
 
 
 def _fed_by(system: Ecosystem, member: Member) -> Iterator[Member]:

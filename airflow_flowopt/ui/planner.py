@@ -83,7 +83,7 @@ def _first_of_its_kind(planner: Planner) -> Planner:
 
 
 def _evidence(dag_id: str, flow: Embedded) -> Evidence:
-    evidence = Evidence(records.knowledge_of(flow), cores=settings.limits().cores)
+    evidence = Evidence(records.knowledge_of(dag_id, flow), cores=settings.limits().cores)
     ended = [run for run in metadata.latest_runs(dag_id, _RUNS_SEARCHED) if run.has_ended]
     if run := next((run for run in ended if run.state == "success"), next(iter(ended), None)):
         traces = [trace for _, trace in records.traces_in(dag_id, flow, run)]

@@ -28,28 +28,27 @@ class _NoTrace(Exception):
     """Keeps a miss out of the cache."""
 
 
-def knowledge_of(flow: Embedded) -> Knowledge:
-    try:
-        known = History(_store(), flow.written.id, lambda _: None).knowledge()
-    except FlowError:
-        known = Knowledge()
+def knowledge_of(dag_id: str, flow: Embedded) -> Knowledge:
+    known = Knowledge()
+    with suppress(FlowError):
+        known = History(_store(), flow.written.id, lambda _: None, dag_id).own_knowledge() or known
     return replace(known, models={**flow.locked, **known.models})
 
 
-def schemas_of(flow: FlowSpec) -> dict[str, Schema]:
+def schemas_of(dag_id: str, flow: FlowSpec) -> dict[str, Schema]:
     found = {}
     for step in flow.steps:
         with suppress(FlowError):
             if isinstance(read := step.operation, Read) and (
-                snapshot := Archive(_store()).latest(flow.id, read_key(read))
+                snapshot := Archive(_store(), dag_id).latest(flow.id, read_key(read))
             ):
                 found[step.name] = snapshot.schema
     return found
 
 
-def stopped_changes(flow: Embedded) -> list[Stopped]:
+def stopped_changes(dag_id: str, flow: Embedded) -> list[Stopped]:
     with suppress(FlowError):
-        return Archive(_store()).stopped(flow.written.id)
+        return Archive(_store(), dag_id).stopped(flow.written.id)
     return []
 
 

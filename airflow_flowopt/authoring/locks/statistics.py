@@ -1,6 +1,9 @@
 """The store, for those who need it outside any run."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from airflow.sdk import DAG
 
@@ -9,8 +12,12 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.dag_folders import in_every_dag
 from airflow_flowopt.runtime.history import History
 from airflow_flowopt.runtime.store import Store
+
+if TYPE_CHECKING:
+    from airflow_flowopt.authoring.flow import Flow
 
 
 def configured_store() -> Store:
@@ -22,15 +29,16 @@ def statistics_stamp() -> str | None:
     """Changes with every run of any flow. None if there are no statistics to be had."""
     try:
         folder = configured_store() / "statistics"
-        runs = [(folder / flow / "runs").names() for flow in folder.names()]
+        flows = (each for flow in folder.names() for each in in_every_dag(folder / flow))
+        runs = [(flow / "runs").names() for flow in flows]
     except FlowError:
         return None
     return digest(runs) if runs else None
 
 
-def knowledge_at_hand(flow_id: str, log: Callable[[str], None]) -> Knowledge:
+def knowledge_at_hand(flow: Flow, log: Callable[[str], None]) -> Knowledge:
     try:
-        return History(configured_store(), flow_id, log).knowledge()
+        return History(configured_store(), flow.id, log, flow.dag_id).knowledge()
     except FlowError as error:
         log(f"Statistics are left out. {error}")
         return Knowledge()

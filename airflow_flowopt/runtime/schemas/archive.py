@@ -15,6 +15,7 @@ from typing import TypeVar
 
 from airflow_flowopt.model.errors import Damaged, FlowError, suggest
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.dag_folders import folder_in_dag, in_every_dag
 from airflow_flowopt.runtime.schemas.changes import Change
 from airflow_flowopt.runtime.schemas.repairs import Edit, Edits, Repair
 from airflow_flowopt.runtime.schemas.snapshots import Snapshot
@@ -46,6 +47,11 @@ class Stopped:
     """The best first. The whole flow is valid with each."""
     asks: bool = False
     """Whether its policy is to prompt."""
+    dag: str | None = None
+
+    @property
+    def owner(self) -> str:
+        return self.flow if self.dag in (None, self.flow) else f"{self.flow} in {self.dag}"
 
     @property
     def headline(self) -> str:
@@ -92,17 +98,22 @@ class Candidate:
 
 
 class Archive:
-    def __init__(self, store: Store) -> None:
-        self._folder = Store(store.root) / "schemas"
+    """Snapshots and stopped changes are those of the flows in one DAG. The rest is shared."""
+
+    def __init__(self, store: Store, dag_id: str | None = None) -> None:
+        self._folder, self.dag_id = Store(store.root) / "schemas", dag_id
 
     def snapshot(self, flow: str, key: str) -> Snapshot | None:
         try:
-            return self._of(flow).read(f"{key}.json", Snapshot)
+            if own := self._of(flow).read(f"{key}.json", Snapshot):
+                return own
         except Damaged:
             raise FlowError(
                 "The snapshot of its schema is damaged. To take new ones: "
                 f"flowopt accept --forget {flow}"
             ) from None
+        common = self._common(flow).read_if_whole(f"{key}.json", Snapshot)
+        return common if common and not common.is_of_one_dag else None
 
     def latest(self, flow: str, read: str) -> Snapshot | None:
         """Of a read, with whichever parameters."""
@@ -128,18 +139,25 @@ class Archive:
         return candidate
 
     def forget(self, flow: str) -> int:
-        count = sum(name.endswith(".json") for name in self._of(flow).names())
-        self._of(flow).remove()
-        for stopped in self.stopped(flow):
-            self.dismiss(stopped.id)
+        """In every DAG that holds it."""
+        folders = in_every_dag(self._common(flow))
+        count = sum(name.endswith(".json") for folder in folders for name in folder.names())
+        self._common(flow).remove()
+        for stopped in self.stopped():
+            if stopped.flow == flow:
+                self.dismiss(stopped.id)
         return count
 
     def stop(self, stopped: Stopped) -> None:
         _write(self._folder / "stopped", stopped.id, stopped)
 
     def stopped(self, flow: str | None = None) -> list[Stopped]:
+        """Without a flow, those of all flows in all DAGs."""
         found = self._all(self._folder / "stopped", Stopped)
-        return [each for each in found if flow in (None, each.flow)]
+        if flow is None:
+            return list(found)
+        own, of_flow = self._of(flow).path, (each for each in found if each.flow == flow)
+        return [each for each in of_flow if self._in(each.dag)._of(flow).path == own]
 
     def dismiss(self, id: str) -> None:
         (self._folder / "stopped").remove(f"{id}.json")
@@ -151,7 +169,9 @@ class Archive:
         if not 1 <= number <= len(stopped.repairs):
             raise FlowError(f"There is no repair {number}. {stopped}")
         repair = stopped.repairs[number - 1]
-        is_kept = self.keep(stopped.flow, stopped.key, stopped.terms, repair.snapshot)
+        is_kept = self._in(stopped.dag).keep(
+            stopped.flow, stopped.key, stopped.terms, repair.snapshot
+        )
         self.dismiss(id)
         if not is_kept:
             raise FlowError(f"The snapshot of '{stopped.source}' was replaced since. Run it again.")
@@ -190,7 +210,13 @@ class Archive:
         (self._folder / "rules").remove(f"{id}.json")
         return rules[id]
 
+    def _in(self, dag_id: str | None) -> "Archive":
+        return Archive(self._folder, dag_id)
+
     def _of(self, flow: str) -> Store:
+        return folder_in_dag(self._folder / "flows", flow, self.dag_id)
+
+    def _common(self, flow: str) -> Store:
         return self._folder / "flows" / folder_name(flow)
 
     def _all(self, folder: Store, kind: type[Record], prefix: str = "") -> Iterator[Record]:

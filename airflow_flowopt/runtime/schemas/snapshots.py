@@ -60,6 +60,8 @@ class Snapshot:
     """A hash of the flow that last ran on it."""
     has_decimal_commas: bool = False
     taken: float = field(default=0.0, compare=False)
+    is_of_one_dag: bool = False
+    """If not, every DAG that holds the flow may have run on it, and goes on from it."""
 
     @property
     def schema(self) -> Schema:

@@ -203,8 +203,11 @@ def watch_over(
     if policies is None or not program.interceptor.follows_snapshots:
         return Watch(session)
     if store is None or type(program.interceptor) is not Interceptor:
-        archive, is_enforcing = Archive(Store(host.location(policies.store()))), False
+        archive, is_enforcing = (
+            Archive(Store(host.location(policies.store())), program.dag_id),
+            False,
+        )
     else:
-        archive, is_enforcing = Archive(store), True
+        archive, is_enforcing = Archive(store, program.dag_id), True
     context = partial(Context, written or flow, program.base, policies, archive, session)
     return _Watching(catalog, flow, context(catalog.text, catalog.fill, host, is_enforcing))

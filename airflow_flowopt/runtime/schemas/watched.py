@@ -179,6 +179,7 @@ class Watched:
             flow=self._definition,
             has_decimal_commas=found.has_decimal_commas or onward.has_decimal_commas,
             taken=time.time(),
+            is_of_one_dag=True,
         )
         self._last = (found.columns, version), columns
         return columns
@@ -246,9 +247,10 @@ class Watched:
                 context.host.log(f"{self.steps[0]}: a run would stop, as {finding.change}")
             return
         flow, edits = context.flow.id, [repair.edits for repair in repairs]
-        id = digest(flow, self.key, stored.terms, [each.change for each in findings], edits)[:8]
+        dag, changes = context.archive.dag_id, [each.change for each in findings]
+        id = digest(flow, dag, self.key, stored.terms, changes, edits)[:8]
         about = flow, self.steps[0], self.label, self.key, self._place, stored.terms
-        stopped = Stopped(id, *about, findings, repairs, asks=response == "prompt")
+        stopped = Stopped(id, *about, findings, repairs, asks=response == "prompt", dag=dag)
         context.archive.stop(stopped)
         # So that the next run to succeed has something to record, and withdraws the question.
         context.archive.keep(flow, self.key, stored.terms, replace(stored, version="stopped"))
