@@ -91,7 +91,7 @@ class LocalRun:
         return AirflowHost(self._dag, self._context(task), self._log, self._progress)
 
     def history(self) -> History:
-        return History(self._store(), self._program.shape.flow.id, self._log)
+        return History(self._store(), self._program.shape.flow.id, self._log, self._program.dag_id)
 
     def run(self) -> None:
         """Raises `FlowError` on the first failure, and keeps what a repeat of the run can use."""

@@ -21,7 +21,7 @@ class StoredLedger:
 
     def reserve(self, calls: int) -> int:
         self.release(-calls)
-        others = (name for name in self._folder.names() if name != self._name and name[0] != ".")
+        others = (name for name in self._folder.whole_names() if name != self._name)
         excess = self._reserved + sum(map(self._count, others)) - self._max_calls
         refused = min(max(excess, 0), calls)
         self.release(refused)

@@ -194,7 +194,7 @@ def _sized(place: Workplace, planned: Plan, nodes: Iterable[Node]) -> Iterator[N
 
 def _records(place: Workplace) -> dict[str, Placing]:
     folder = _folder(place)
-    found = ((n, folder.read_if_whole(n, Placing)) for n in folder.names() if n[0] != ".")
+    found = ((n, folder.read_if_whole(n, Placing)) for n in folder.whole_names())
     return {name: record for name, record in found if record}
 
 

@@ -36,7 +36,7 @@ class Purse:
             yield
             return
         folder = self._place.ledgers / "payments.d"
-        payments = (folder.read(name, Payment) for name in folder.names() if name[0] != ".")
+        payments = (folder.read(name, Payment) for name in folder.whole_names())
         paid = sum(payment.dollars for payment in payments if payment)
         left = self._budget - paid - flat_dollars(self._place, self._plan)
         # How many rows share a batch shows only as they are called.

@@ -21,8 +21,9 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.serialization import from_json, to_json
 from airflow_flowopt.runtime.checksums import checksum
 from airflow_flowopt.runtime.copying import upload
-from airflow_flowopt.runtime.files import StagedFile, fetch
+from airflow_flowopt.runtime.files import fetch
 from airflow_flowopt.runtime.locations import explained, is_local, is_object
+from airflow_flowopt.runtime.staging import StagedFile
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -57,6 +58,10 @@ class Store:
         with explained("list", folder := self.root / self.path):
             folder.fs.invalidate_cache()
             return sorted(child.name for child in folder.iterdir()) if folder.exists() else []
+
+    def whole_names(self) -> list[str]:
+        """Without the files that are still being written."""
+        return [name for name in self.names() if not name.startswith(".")]
 
     def has_files(self, besides: str = "") -> bool:
         with explained("list", folder := self.root / self.path):

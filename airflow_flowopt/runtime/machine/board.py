@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _OPEN = 0
-_CORES, _SEATS, _TICKETS = 1 << 16, 2 << 16, 1 << 32
+_CORES, _TICKETS = 1 << 16, 1 << 32
+_SEATS, _SERIAL_SEATS = range(2 << 16, 3 << 16), range(3 << 16, 4 << 16)
 _OPENING_TRIES = 100
 
 
@@ -54,10 +55,12 @@ class Board:
     def is_taken(self, core: int) -> bool:
         return self._is_locked(_CORES + core, 1)
 
-    def sit(self) -> None:
+    def sit(self, is_serial: bool) -> None:
         """A task has a seat for as long as it holds cores or waits for one."""
-        if self._seat is None:
-            self._seat = next(filter(self._lock, range(_SEATS, _TICKETS)))
+        seats = _SERIAL_SEATS if is_serial else _SEATS
+        if self._seat is None or self._seat not in seats:
+            self.stand()
+            self._seat = next(filter(self._lock, seats))
 
     def stand(self) -> None:
         if self._seat is not None:
@@ -66,10 +69,11 @@ class Board:
 
     def others(self) -> int:
         """How many other tasks have seats."""
-        count, seat = 0, _SEATS
-        while self._is_locked(seat, _TICKETS - seat):
-            count, seat = count + self._is_locked(seat, 1), seat + 1
-        return count
+        return self._taken(_SEATS) + self.serial_others()
+
+    def serial_others(self) -> int:
+        """Those of them that can use only one core."""
+        return self._taken(_SERIAL_SEATS)
 
     def join_queue(self) -> None:
         """A ticket is the moment of joining, by a clock that the whole machine shares."""
@@ -83,6 +87,12 @@ class Board:
     def is_anyone_ahead(self) -> bool:
         """Without a ticket, everyone in the queue is."""
         return self._is_locked(_TICKETS, (self._ticket or 1 << 62) - _TICKETS)
+
+    def _taken(self, seats: range) -> int:
+        count, seat = 0, seats.start
+        while seat in seats and self._is_locked(seat, seats.stop - seat):
+            count, seat = count + self._is_locked(seat, 1), seat + 1
+        return count
 
     def _join(self) -> bool:
         """False if the last task to leave is removing the file, or just has."""

@@ -22,14 +22,14 @@ def usable_cores(root: Path = _ROOT) -> int:
 def usable_memory(root: Path = _ROOT) -> int:
     """In bytes."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for group in _groups("memory", root):
+    for group in control_groups("memory", root):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             limits += _numbers(group / name)
     return min(limits)
 
 
 def _quotas(root: Path) -> Iterator[int]:
-    for group in _groups("cpu", root):
+    for group in control_groups("cpu", root):
         first_version = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or first_version:
             case [quota, period] if quota > 0:
@@ -44,7 +44,7 @@ def _numbers(file: Path) -> list[int]:
 
 
 @cache
-def _groups(controller: str, root: Path) -> list[Path]:
+def control_groups(controller: str, root: Path = _ROOT) -> list[Path]:
     """The folders of this process's control group and of those above it, whose limits bind too."""
     try:
         memberships = (root / "proc/self/cgroup").read_text(errors="replace").splitlines()

@@ -15,7 +15,7 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.runtime.machine.activity import Activity
 from airflow_flowopt.runtime.machine.board import Board
 from airflow_flowopt.runtime.machine.capacity import usable_cores
-from airflow_flowopt.runtime.machine.turns import Turns
+from airflow_flowopt.runtime.machine.turns import Timing, Turns
 
 _WATCH_SECONDS = 0.2
 _WORTH_SAYING_SECONDS = 0.1
@@ -33,7 +33,7 @@ class _Share:
             self._threads = count
 
     def watch(self, ended: threading.Event) -> None:
-        """Whatever a task waits for, be it a database, a bucket or a sleep, others get its cores."""
+        """Whatever a task waits for, be it a database or a sleep, others get its cores."""
         activity = None
         while not ended.wait(_WATCH_SECONDS):
             if not self.turns.has_company():
@@ -55,7 +55,7 @@ _only_one = threading.Lock()
 def shared(
     group: str, most: int, use_threads: Callable[[int], None], log: Callable[[str], None]
 ) -> Iterator[None]:
-    """Around a task's work. `use_threads` sets the threads of its DuckDB, which begins with `most`."""
+    """Around a task's work. `use_threads` is for its DuckDB, which begins with `most`."""
     with ExitStack() as stack:
         if group and _only_one.acquire(blocking=False):
             stack.callback(_only_one.release)
@@ -65,7 +65,7 @@ def shared(
                 log(f"This task does not share the cores with others. {error}")
             else:
                 stack.callback(board.close)
-                turns = Turns(board, max(usable_cores(), most))
+                turns = Turns(board, max(usable_cores(), most), Timing())
                 stack.enter_context(_taking_part(_Share(turns, most, use_threads), log))
         yield
 

@@ -51,7 +51,7 @@ class Reference:
 def identity_of(store: Store, scratch: Path) -> str:
     """Tasks that find none at the same moment each add one, and any of them will do."""
     folder = Store(store.root) / _IDENTITY
-    if names := [name for name in folder.names() if not name.startswith(".")]:
+    if names := folder.whole_names():
         return names[0]
     folder.write(name := f"{uuid4().hex[:12]}.json", Identity(), scratch)
     return name

@@ -22,11 +22,12 @@ from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.cleaning.presence import at_work
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
-from airflow_flowopt.runtime.files import StagedFile, stamp
+from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.locations import is_local
 from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt, open_session
+from airflow_flowopt.runtime.staging import StagedFile
 from airflow_flowopt.runtime.store import folder_name
 from airflow_flowopt.runtime.tables.writer import TableWriter
 from airflow_flowopt.runtime.transfers.blame import blamed_on

@@ -145,7 +145,12 @@ class _Profiler:
         rehearsal, script = self._rehearsal(sampling.Measuring, flow), self._script
         seen, shape = rehearsal.observations(), rehearsal.shape
         program = Program(
-            shape, script.implementations, script.base, rehearsal, schemas=schema_policies(script)
+            shape,
+            script.implementations,
+            script.base,
+            rehearsal,
+            schemas=schema_policies(script),
+            dag_id=script.dag_id,
         )
         with previewed(
             program, flow, settings.limits(), rehearsal.local.host(), Knowledge()
