@@ -21,15 +21,19 @@ class Race:
     """Times DAGs on one input, and holds each to the rows of the first."""
 
     def __init__(self, airflow: Airflow, data: Data) -> None:
-        self._airflow, self._data = airflow, data
+        self._airflow, self.data = airflow, data
         self.rows: Rows | None = None
 
     def time(self, dag_id: str) -> float:
         """Seconds from trigger to finish."""
         # Or each trigger would meet the scheduler's loop at the point where the last run left it.
         time.sleep(random.uniform(0, SCHEDULERS_SLEEP))
-        seconds = self._airflow.trigger(dag_id, self._data.params).wait(timeout=3600).seconds()
-        rows = rows_of(self._data.take_output())
+        seconds = self._airflow.trigger(dag_id, self.data.params).wait(timeout=3600).seconds()
+        self.check_rows(dag_id)
+        return seconds
+
+    def check_rows(self, dag_id: str) -> None:
+        rows = rows_of(self.data.take_output())
         if self.rows is None:
             self.rows = rows
         if rows != self.rows:
@@ -37,7 +41,6 @@ class Race:
                 f"The rows of {dag_id} differ from those of the first run.\n"
                 f"Missing: {list(self.rows - rows)[:3]}\nExtra: {list(rows - self.rows)[:3]}"
             )
-        return seconds
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,13 @@ def dag_files_of(cases: Iterable[Case]) -> dict[str, str]:
 
 
 @contextmanager
-def running_arena(dag_files: Mapping[str, str]) -> Iterator[Arena]:
+def running_arena(
+    dag_files: Mapping[str, str], settings: Mapping[str, str] | None = None
+) -> Iterator[Arena]:
     with (
         running_postgres(POSTGRES) as database,
-        running_airflow(dag_files, database.environment(CONNECTION)) as airflow,
+        running_airflow(
+            dag_files, {**database.environment(CONNECTION), **(settings or {})}
+        ) as airflow,
     ):
         yield Arena(airflow, database)

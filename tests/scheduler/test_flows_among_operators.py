@@ -18,3 +18,7 @@ def test_a_flow_runs_as_a_task_group_of_an_existing_dag(airflow, start, tmp_path
         "announce",
         "tenfold.flowopt_ended",
     ]
+    store = airflow.home / "flowopt"
+    (learned,) = store.glob("statistics/tenfold-*/**/knowledge.json")
+    (snapshot,) = store.glob("schemas/flows/tenfold-*/**/*.json")
+    assert all(file.parent.name.startswith("with_task_group-") for file in (learned, snapshot))
