@@ -1,8 +1,10 @@
 def test_operators_run_before_and_after_the_steps_they_are_ordered_with(start, tmp_path):
     run = start("with_operators").wait()
+from benchmarks.harness.client import ENDING
+
 
     assert (tmp_path / "announced").read_text() == "n,70,80\n"
-    assert len(run.states()) == 4
+    assert len(run.states().keys() - {*ENDING}) == 3
     assert run.task_instances()["export"]["operator"] == "BashOperator"
     assert run.states()["announce"] == "success"
 
