@@ -9,7 +9,7 @@ from airflow.sdk import DAG, TaskGroup
 from airflow.sdk.definitions._internal.contextmanager import TaskGroupContext
 
 from airflow_flowopt.authoring.flow import Flow
-from airflow_flowopt.authoring.locks.following import fresh_lock, warn
+from airflow_flowopt.authoring.locks.following import lock_to_follow
 from airflow_flowopt.authoring.locks.measurements import beliefs_from
 from airflow_flowopt.authoring.schema_policies import schema_policies
 from airflow_flowopt.authoring.task_sharing import (
@@ -94,12 +94,8 @@ def _optimizes(flow: Flow, as_written: bool) -> bool:
 def _program(
     flow: Flow, written: FlowSpec, as_written: bool, original: FlowSpec, machines: int
 ) -> Program:
-    lock, ignored = None, []
-    try:
-        lock = fresh_lock(original, flow.file) if _optimizes(flow, as_written) else None
-    except FlowError as error:
-        warn(flow.id, str(error))
-        ignored.append(Decision("lock", "refused", flow.id, str(error)))
+    ignored: list[Decision] = []
+    lock = lock_to_follow(original, flow.file, ignored) if _optimizes(flow, as_written) else None
     if lock and any(map(is_described, written.steps)):
         written = with_locked_times(written, beliefs_from(lock.measurements, original))
     shape = shape_for(flow, written, lock.layout if lock else None, as_written)

@@ -15,6 +15,7 @@ from airflow_flowopt.model.serialization import plain
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import Recipe, settings_of
 from airflow_flowopt.optimizer.shaping.order_tasks import may_move
+from airflow_flowopt.optimizer.shaping.segments import one_task_a_step
 
 IN_A_GROUP = "tasks that are added to the DAG later may name it"
 
@@ -118,7 +119,6 @@ def _sketch(
     from airflow.providers.standard.operators.bash import BashOperator
 
     from airflow_flowopt.operators.merged.private import outside_any_dag
-    from airflow_flowopt.optimizer.shaping.merge_steps import one_task_a_step
 
     built: dict[str, Any] = {}
     with outside_any_dag(), DAG(spec.id, **{**dag_kwargs, "auto_register": False}) as dag:

@@ -28,10 +28,14 @@ class Command:
 
         arguments.started = time.perf_counter()
         try:
+            # What is imported is here to stay. To collect it would take a third of a second, both
+            # as it loads and at exit.
+            gc.disable()
             # Airflow logs to the standard output that it finds on import, but that is for results.
             with redirect_stdout(sys.stderr):
                 module = import_module(f"airflow_flowopt.cli.{self.name}")
-            gc.freeze()  # Collecting Airflow's objects at exit would take a third of a second.
+            gc.freeze()
+            gc.enable()
             getattr(module, self.name)(arguments)
         except FlowError as error:
             print(f"flowopt: {error}", file=sys.stderr)

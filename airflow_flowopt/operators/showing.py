@@ -16,7 +16,6 @@ from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.serialization import document
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.plan_link import add_plan_link
-from airflow_flowopt.optimizer.mermaid import plan_in_markdown
 from airflow_flowopt.optimizer.planning import plan
 
 
@@ -37,6 +36,8 @@ def show(
         add_plan_link(dag.get_task(task_id))
     if get_parsing_context().task_id is not None:
         return  # A worker parses the file for each task, and shows nothing.
+    from airflow_flowopt.optimizer.mermaid import plan_in_markdown
+
     planned = plan(shape)
     embedded = {
         "flow": document(written),

@@ -16,7 +16,6 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.plan import Decision, Shape
 from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.rewriting.annotations import annotation_of
-from airflow_flowopt.rewriting.mismatch import expect_same_tasks
 from airflow_flowopt.rewriting.policy import TAG
 
 Dag = TypeVar("Dag")
@@ -39,6 +38,8 @@ def optimize(dag: Dag) -> Dag:
     tasks = dag.tasks
     is_wanted = get_parsing_context().dag_id in (None, dag.dag_id)
     if is_wanted and any(map(annotation_of, tasks)) and not any(hasattr(t, _MARK) for t in tasks):
+        from airflow_flowopt.rewriting.mismatch import expect_same_tasks
+
         try:
             _rewrite(dag)
         except Exception as error:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 import duckdb
+from duckdb.sqltypes import HUGEINT
 
 from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier, literal
 from airflow_flowopt.model.schema import Column, Schema
@@ -95,7 +96,9 @@ def convert(value: str, type_name: str, conversion: Conversion) -> str:
     """Convert whatever in a value, at any depth, is not of a type that Parquet has."""
     if _NATIVE.fullmatch(type_name):
         return value
-    return _convert_parts(value, duckdb.sqltype(type_name), conversion)
+    # To parse a type, DuckDB starts a second database. That of every sum of integers is at hand.
+    type_ = HUGEINT if type_name == "HUGEINT" else duckdb.sqltype(type_name)
+    return _convert_parts(value, type_, conversion)
 
 
 def _convert_parts(value: str, type_: DuckDBPyType, conversion: Conversion) -> str:

@@ -5,8 +5,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-import duckdb
-
 from airflow_flowopt.engines.duckdb.parsing import DuckDbParser
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.session import Session
@@ -44,7 +42,7 @@ def defined(
                 hidden,
                 _variadic(partial(call, function)),
                 None,
-                duckdb.sqltype(_result_type(function)),
+                connection.sqltype(_result_type(function)),
                 type="arrow",
                 null_handling="special",
                 side_effects=fenced,

@@ -21,10 +21,8 @@ from airflow_flowopt.optimizer.lowering.builder import (
     unknown_column,
 )
 from airflow_flowopt.optimizer.lowering.expressions import function_traits, sql_traits
-from airflow_flowopt.optimizer.lowering.queries import lower_query
 
 SPLIT_CONDITIONS, SPLIT_QUERIES = "split_conditions", "split_queries"
-_OUTPUT = op.Write | op.WriteTable | op.Sink
 _SKIP = replace(traits.CHECK, fixed="is skipped when it has no rows")
 # Another flow may want any of its columns, and their order.
 _FOR_REUSE = replace(traits.HANDOFF, fixed="is kept for reuse", has_effect=True, sees_order=True)
@@ -87,7 +85,7 @@ class _Lowering:
             inputs = [self._input(step, name) for name in step.inputs]
             if inputs:
                 self._first_input[step.name] = inputs[0]
-            if step.skip_if_empty and isinstance(step.operation, _OUTPUT):
+            if step.skip_if_empty and isinstance(step.operation, op.Output):
                 inputs = [self._passing(step, op.SkipIfEmpty(), _SKIP, inputs[0])]
             if isinstance(step.operation, op.Union):
                 inputs = [
@@ -95,7 +93,7 @@ class _Lowering:
                     for view, casts in combining.against_rounding(builder, inputs)
                 ]
             view = self._primitives(step, inputs)
-        if step.skip_if_empty and not isinstance(step.operation, _OUTPUT):
+        if step.skip_if_empty and not isinstance(step.operation, op.Output):
             view = self._passing(step, op.SkipIfEmpty(), _SKIP, view)
         if handed_off:
             handoff = op.Handoff(None if view.rest else view.columns)
@@ -163,6 +161,8 @@ class _Lowering:
                 kind = replace(traits.CHECK, sees_order=facts(condition or "").sees_order)
                 return replace(view, node=self._relational(step, kind, view, reads).name)
             case op.Query():
+                from airflow_flowopt.optimizer.lowering.queries import lower_query
+
                 return lower_query(
                     builder, step, operation, inputs, self._primitives, self._split_queries
                 )

@@ -10,7 +10,6 @@ from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.duckdb.translation import Translation
 from airflow_flowopt.model.operations import Query
 from airflow_flowopt.model.sql import facts
-from airflow_flowopt.optimizer.lowering.queries.whole import refuse_counted_calls
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Program
@@ -33,6 +32,7 @@ def run_query(translation: Translation, program: Program, session: Session, host
     if not query.functions:
         return _saved(translation, session)
     # pyarrow takes a moment to load, which flows without functions are spared.
+    from airflow_flowopt.optimizer.lowering.queries.whole import refuse_counted_calls
     from airflow_flowopt.runtime.execution.query_calls import QueryCalls
 
     refuse_counted_calls(query, "columns that are not known before it runs")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.runtime.functions.origins import is_authors, is_ours, place
-from airflow_flowopt.runtime.functions.values.checks import Misfit
 
 _AIRFLOW_CONTROL = {"AirflowSkipException", "AirflowFailException", "AirflowRescheduleException"}
 _LONGEST_ERROR = 1000
@@ -29,6 +28,9 @@ class Failure:
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, RaisedElsewhere):
             return error.failure
+        # It loads Arrow, which a flow without functions never needs.
+        from airflow_flowopt.runtime.functions.values.checks import Misfit
+
         name = "TypeError" if isinstance(error, Misfit) else type(error).__name__
         frames = traceback.extract_tb(error.__traceback__)
         return cls.at(name, str(error), [(f.filename, f.lineno, f.name, f.line) for f in frames])

@@ -12,11 +12,13 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from airflow_flowopt.runtime.functions.workers import wire
 from airflow_flowopt.runtime.functions.workers.process import Process, in_main_thread
-from airflow_flowopt.runtime.functions.workers.serving import NEEDS_AIRFLOW, Job, Unavailable, serve
+
+if TYPE_CHECKING:  # It loads Arrow, which a flow without functions never needs.
+    from airflow_flowopt.runtime.functions.workers.serving import Job
 
 # Their thread pools do not survive a fork, and a call that uses one would wait for ever.
 _FORK_UNSAFE = frozenset(
@@ -61,7 +63,9 @@ class _Forked:
                 os.kill(self._pid, signal.SIGKILL)
 
 
-def fork_worker(job: Job, siblings: Sequence[Process]) -> Process:
+def fork_worker(job: "Job", siblings: Sequence[Process]) -> Process:
+    from airflow_flowopt.runtime.functions.workers.serving import serve
+
     return fork(lambda channel: serve(channel, job), siblings, job.prepared.function.name)
 
 
@@ -144,6 +148,8 @@ class _NoSupervisor:
         self._replaced = replaced  # Kept, so that nothing of it is finalized here.
 
     def send(self, *_: object, **__: object) -> NoReturn:
+        from airflow_flowopt.runtime.functions.workers.serving import NEEDS_AIRFLOW, Unavailable
+
         raise Unavailable(NEEDS_AIRFLOW)
 
     asend = send
