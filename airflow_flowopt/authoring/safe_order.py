@@ -62,7 +62,7 @@ def _guards(steps: Sequence[Step]) -> Iterator[tuple[str, str]]:
     for step in steps:
         sources[step.name] = frozenset([step.name]).union(*map(sources.__getitem__, step.inputs))
     checks = [step.name for step in steps if _is_check(step)]
-    outputs = [s.name for s in steps if isinstance(s.operation, op.Write | op.WriteTable | op.Sink)]
+    outputs = [s.name for s in steps if isinstance(s.operation, op.Output)]
     for check, output in product(checks, outputs):
         if not sources[check].isdisjoint(sources[output]):
             yield check, output

@@ -20,7 +20,7 @@ def estimate(shape: Shape, graph: Graph, model: CostModel, known: Knowledge) -> 
         + fanned_out(shape, node, nodes[node.name].seconds / model.parallelism(node))
         for node in graph
     }
-    overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
+    overhead = priors.task_overhead(known)
     return Estimate(
         seconds=_elapsed(shape, graph, elapsed, overhead) + known.closing_overhead,
         dollars=sum(node.dollars for node in nodes.values()),
@@ -37,7 +37,7 @@ def fanned_out(shape: Shape, node: Node, seconds: float) -> float:
     if (degree := parallelism.best_degree(seconds, range(1, machines + 1), splitting)) == 1:
         return seconds
     # The shape has tasks for the two hops, which are counted as any others are.
-    return parallelism.elapsed(seconds, degree, splitting) - splitting.fixed - splitting.per_wave
+    return parallelism.elapsed(seconds, degree, splitting) - splitting.fixed
 
 
 def weight(node: Node, seconds: float, dollars: float, model: CostModel, goal: Objective) -> float:
@@ -61,7 +61,7 @@ def score(shape: Shape, graph: Graph, model: CostModel) -> tuple[float, float]:
         case "bottleneck" | "throughput":
             return max(weights.values(), default=0.0), total
         case "critical_path":
-            return _longest_path((n.name, n.inputs, weights[n.name]) for n in graph), total
+            return longest_path((n.name, n.inputs, weights[n.name]) for n in graph), total
     return total, total
 
 
@@ -70,7 +70,7 @@ def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float], overhead:
     by_step: dict[str, float] = {}
     for node in graph:
         by_step[node.step] = by_step.get(node.step, 0.0) + seconds[node.name]
-    return _longest_path(
+    return longest_path(
         (
             segment.task_id,
             segment.needs + segment.follows,
@@ -80,7 +80,8 @@ def _elapsed(shape: Shape, graph: Graph, seconds: Mapping[str, float], overhead:
     )
 
 
-def _longest_path(items: Iterable[tuple[str, tuple[str, ...], float]]) -> float:
+def longest_path(items: Iterable[tuple[str, tuple[str, ...], float]]) -> float:
+    """Takes each one's name, predecessors and seconds, in running order."""
     ends: dict[str, float] = {}
     for name, predecessors, seconds in items:
         ends[name] = seconds + max((ends[first] for first in predecessors), default=0.0)

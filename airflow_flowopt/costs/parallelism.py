@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import ceil
 
 from airflow_flowopt.costs import priors
 
@@ -15,42 +14,28 @@ class Splitting:
     """The seconds that one way of running parts adds. Work that is not split pays none."""
 
     fixed: float = 0.0
-    per_wave: float = 0.0
-    """To start the parts that run at the same time."""
     per_part: float = 0.0
     """That parts cannot overlap, such as a scheduler's."""
     per_byte: float = 0.0
     """To deal rows out, and again to gather the results."""
 
 
-MAPPED_TASKS = Splitting(priors.TASK_OVERHEAD, priors.TASK_OVERHEAD, per_part=0.4, per_byte=5e-9)
+MAPPED_TASKS = Splitting(2 * priors.TASK_OVERHEAD, per_part=0.4, per_byte=5e-9)
 """Airflow's task mapping: one hop to the mapped tasks, and one to the task that merges."""
 NODES = Splitting(per_part=0.05, per_byte=5e-9)
 """The nodes of a cluster that is already running."""
 
 
-def elapsed(
-    work: float, degree: int, splitting: Splitting, size: float = 0.0, slots: int | None = None
-) -> float:
-    """Seconds for `work` seconds in `degree` parts, of which `slots` run at once.
-
-    `size` is the bytes that go in, plus those that come out.
-    """
+def elapsed(work: float, degree: int, splitting: Splitting, size: float = 0.0) -> float:
+    """Seconds for `work` seconds in `degree` parts. `size` is the bytes that go in and come out."""
     if degree <= 1:
         return work
-    waves = ceil(degree / (slots or degree))
     apart = splitting.fixed + splitting.per_part * degree + splitting.per_byte * size
-    return apart + waves * (splitting.per_wave + work / degree)
+    return apart + work / degree
 
 
-def best_degree(
-    work: float,
-    degrees: Iterable[int],
-    splitting: Splitting,
-    size: float = 0.0,
-    slots: int | None = None,
-) -> int:
+def best_degree(work: float, degrees: Iterable[int], splitting: Splitting) -> int:
     """The least of these degrees that none clearly beats. Include 1 to allow no split."""
-    times = {degree: elapsed(work, degree, splitting, size, slots) for degree in degrees}
+    times = {degree: elapsed(work, degree, splitting) for degree in degrees}
     bound = min(times.values()) * (1 + _CLEAR_GAIN)
     return min(degree for degree, seconds in times.items() if seconds <= bound)

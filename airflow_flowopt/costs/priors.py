@@ -1,5 +1,6 @@
 """What is assumed of a step until a hint says otherwise. Costs are seconds a row on one core."""
 
+from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.sql import facts
@@ -43,6 +44,10 @@ _SELECTIVITIES = {
 }
 _EQUALITY = 0.2
 _TEMPLATED_LIMIT = 1000
+
+
+def task_overhead(known: Knowledge) -> float:
+    return TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
 
 
 def cost(node: Node) -> float:

@@ -29,7 +29,7 @@ class Schedule:
 
 def simulate(work: Sequence[float], successors: Edges, capacity: Capacity) -> Schedule:
     """A free slot goes to the ready task with the most tasks after it, as by Airflow's default."""
-    count, waiting = len(work), _in_degrees(successors)
+    count, waiting = len(work), in_degrees(successors)
     if (weights := _weights(successors, waiting)) is None:
         return Schedule(math.inf)
     ready = [(-weights[task], task) for task in range(count) if not waiting[task]]
@@ -84,7 +84,15 @@ def lower_bound(work: Sequence[float], successors: Edges, capacity: Capacity) ->
     return capacity.overhead + max(longest, sum(work) / capacity.slots)
 
 
-def _in_degrees(successors: Edges) -> list[int]:
+def reversed_edges(edges: Edges) -> list[list[int]]:
+    found: list[list[int]] = [[] for _ in edges]
+    for task, others in enumerate(edges):
+        for other in others:
+            found[other].append(task)
+    return found
+
+
+def in_degrees(successors: Edges) -> list[int]:
     degrees = [0] * len(successors)
     for later in successors:
         for task in later:

@@ -6,7 +6,7 @@ from math import inf
 
 from airflow_flowopt.costs import parallelism
 from airflow_flowopt.costs.model import CostModel, option_of
-from airflow_flowopt.costs.sizes import width
+from airflow_flowopt.costs.sizes import bytes_out, width
 from airflow_flowopt.costs.statistics import StepModel, Variant
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node
@@ -98,7 +98,7 @@ class SiteCosts:
         return self.rows_into(node, side) * width(self._graph, taken)
 
     def bytes_out_of(self, node: Node) -> float:
-        return self._nodes[node.name].rows_out * width(self._graph, self._graph.live[node.name])
+        return bytes_out(self._graph, self._nodes, node.name)
 
     def _values_into(self, node: Node, side: int) -> float:
         return self.rows_into(node, side) + self.bytes_into(node, side) / _BYTES_A_VALUE

@@ -1,8 +1,9 @@
 """How many bytes rows take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.plan import NodeEstimate
 
 _USUAL_BYTES, _NESTED_BYTES = 8, 64
 _BYTES = {"BOOLEAN": 1, "TINYINT": 1, "SMALLINT": 2, "INTEGER": 4, "FLOAT": 4, "DATE": 4}
@@ -16,6 +17,11 @@ def width(graph: Graph, slots: Iterable[str]) -> float:
     types = [graph.types.get(slot, "") for slot in slots]
     known = max(sum(map(_bytes_of, types)), 1)
     return known if all(types) else max(known, _UNKNOWN_ROW)
+
+
+def bytes_out(graph: Graph, rows: Mapping[str, NodeEstimate], name: str) -> float:
+    """Of all that a node gives to later ones."""
+    return rows[name].rows_out * width(graph, graph.live[name])
 
 
 def _bytes_of(type_name: str) -> int:

@@ -1,7 +1,7 @@
 """What a step can do. Every text that is SQL or a path may hold Jinja."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 from airflow_flowopt.model.errors import FlowError, suggest
@@ -304,6 +304,7 @@ Operation = (
     | Union | Distinct | Sort | Limit | Apply | Check | Query | Write | Sink | Task
     | ReadTable | WriteTable | Stored | Handoff | Relabel | Raise | SkipIfEmpty
 )  # fmt: skip
+Output = Write | WriteTable | Sink
 
 
 def functions_in(operation: Operation) -> Iterator[Function]:
@@ -316,6 +317,22 @@ def functions_in(operation: Operation) -> Iterator[Function]:
             yield from (function for _, function in functions)
         case Derive(assignments):
             yield from (part.value for part in assignments if isinstance(part.value, Function))
+
+
+def with_functions(operation: Operation, change: Callable[[Function], Function]) -> Operation:
+    def changed(value: str | Function) -> str | Function:
+        return change(value) if isinstance(value, Function) else value
+
+    match operation:
+        case Source(function) | Apply(function) | Sink(function):
+            return replace(operation, function=change(function))
+        case Filter(condition):
+            return replace(operation, condition=changed(condition))
+        case Query(functions=functions):
+            return replace(operation, functions=tuple((name, change(f)) for name, f in functions))
+        case Derive(assignments):
+            return Derive(tuple(replace(part, value=changed(part.value)) for part in assignments))
+    return operation
 
 
 def sql_in(operation: Operation) -> tuple[str, ...]:

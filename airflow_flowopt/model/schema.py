@@ -16,6 +16,11 @@ class Column:
 Schema = tuple[Column, ...]
 
 
+def identifier(name: str) -> str:
+    """As DuckDB's SQL quotes it."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def has_loose_equality(type_name: str) -> bool:
     """Whether values of a type can be equal in SQL and still differ, as 0.0 and -0.0 do."""
     return any(

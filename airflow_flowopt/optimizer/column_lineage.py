@@ -12,7 +12,6 @@ from airflow_flowopt.optimizer.lowering import Catalog, lower
 
 Origin = tuple[str, str]
 """A read step, and the name of one of its columns in lower case."""
-OUTPUTS = op.Write | op.WriteTable | op.Sink
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Lineage:
     def use_of(self, reads: Iterable[str], column: str) -> Use:
         origins = [(read, column.lower()) for read in reads]
         outputs = []
-        for node in (node for node in self.graph if isinstance(node.operation, OUTPUTS)):
+        for node in (node for node in self.graph if isinstance(node.operation, op.Output)):
             given = (pair for columns in node.reads for pair in columns)
             made = [name for name, slot in given if not self._origins[slot].isdisjoint(origins)]
             decides = not self._deciding[node.name].isdisjoint(origins)
@@ -95,7 +94,7 @@ class Lineage:
                 self._origins[slot] = self._of(_made_from(node, name, given))
             if isinstance(operation, op.Aggregate):
                 deciding |= self._of(pair for pair in given if pair[1] in node.keys)
-            elif not isinstance(operation, op.Derive | OUTPUTS):
+            elif not isinstance(operation, op.Derive | op.Output):
                 deciding |= self._of(given)
         self._deciding[node.name] = deciding
 

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
 
-from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.plan import Decision, Plan, Segment, Shape
@@ -14,6 +13,7 @@ from airflow_flowopt.optimizer.insights import alternatives, precedence_edges, s
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.placement import refuse_unmet
 from airflow_flowopt.optimizer.placement.front import pareto_front
+from airflow_flowopt.optimizer.placement.options import choices_in
 from airflow_flowopt.optimizer.placement.sizing import held_by
 from airflow_flowopt.optimizer.placement.solving import goal_of
 from airflow_flowopt.optimizer.planning import plan, prepared
@@ -93,7 +93,7 @@ def _summary(planned: Plan) -> dict[str, Any]:
         ],
         "estimate": _estimate(planned),
         "steps": {label: _step(planned, label) for label in planned.order},
-        "choices": {node.label: name for node in planned.graph if (name := option_of(node))},
+        "choices": choices_in(planned.graph),
         "resources": {each.task_id: _resources(planned, each) for each in planned.shape.segments},
         "moves": [
             {

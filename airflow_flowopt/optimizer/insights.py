@@ -107,15 +107,9 @@ def _free_pairs(graph: Graph) -> set[tuple[str, str]]:
 
 
 def _declared_pure(step: Step, key: str) -> Step:
-    def declared(value: str | Function) -> str | Function:
-        if isinstance(value, Function) and value.key == key:
-            return replace(value, effect="pure")
-        return value
+    def declared(function: Function) -> Function:
+        return replace(function, effect="pure") if function.key == key else function
 
-    match step.operation:
-        case op.Filter(condition):
-            return replace(step, operation=op.Filter(declared(condition)))
-        case op.Derive(parts):
-            changed = tuple(replace(part, value=declared(part.value)) for part in parts)
-            return replace(step, operation=op.Derive(changed))
-    return step
+    if not isinstance(step.operation, op.Derive | op.Filter):
+        return step
+    return replace(step, operation=op.with_functions(step.operation, declared))

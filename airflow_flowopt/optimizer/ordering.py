@@ -36,7 +36,7 @@ class Orderer:
         """Nodes that `sites` puts on different engines keep their order."""
         self._sites = sites or {}
         self._shape, self._model, self._enabled = shape, model, enabled
-        self.goal = goal_of(shape)
+        self.goal = chain_objective(shape)
         self._orders: dict[tuple[tuple[Job, ...], float, bool], list[int]] = {}
         self._rough: dict[int, tuple[Graph, Graph]] = {}
 
@@ -114,9 +114,12 @@ class Orderer:
         return Job(cost, _rounded(selectivity), after, _rounded(self._model.most_calls(node)))
 
 
-def goal_of(shape: Shape) -> str:
+def chain_objective(shape: Shape) -> str:
     """Within one chain, every objective comes down to one of two."""
     return "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
+
+
+goal_of = chain_objective
 
 
 def reordered(graph: Graph, chain: Chain, order: Sequence[int]) -> Graph:

@@ -74,13 +74,18 @@ def chain_from(graph: Graph, link: Link) -> Chain:
     return tuple(links)
 
 
+def chain_after(graph: Graph, name: str) -> Chain:
+    """Empty unless just one node takes this one's rows."""
+    edges = graph.consumers[name]
+    return chain_from(graph, Link(*edges[0])) if len(edges) == 1 else ()
+
+
 def branch_chain(graph: Graph, start: Link) -> tuple[Chain, dict[str, str]]:
     """The chain that starts a branch of a fork, and what the fork calls the branch's slots."""
     if start.node.traits.kind != "relabel":
         return chain_from(graph, start), {}
-    edges = graph.consumers[start.node.name]
     to_fork = dict(zip(slots(start.node.writes), slots(start.node.reads[0]), strict=True))
-    return chain_from(graph, Link(*edges[0])) if len(edges) == 1 else (), to_fork
+    return chain_after(graph, start.node.name), to_fork
 
 
 def first_in_branch(graph: Graph, start: Link) -> list[Node]:
@@ -91,17 +96,6 @@ def first_in_branch(graph: Graph, start: Link) -> list[Node]:
         for link, before in zip(chain, precedence(graph, chain), strict=True)
         if not before and link.is_row_wise
     ]
-
-
-def row_by_row_above(graph: Graph, node: Node) -> Iterator[Node]:
-    """The nodes that each of a node's rows has come through, with the values that it had there."""
-    stack = [graph[node.inputs[0]]]
-    while stack:
-        yield (above := stack.pop())
-        # A later stage plans by itself, and knows nothing of what came before its hand-off.
-        if above.traits.passes_columns and above.traits.kind != "hand-off":
-            sides = above.traits.row_wise if len(above.inputs) > 1 else (0,)
-            stack.extend(graph[above.inputs[side]] for side in sides)
 
 
 def precedence(graph: Graph, chain: Chain) -> list[frozenset[int]]:

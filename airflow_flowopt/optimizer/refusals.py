@@ -6,6 +6,7 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import Decision
 from airflow_flowopt.optimizer.lowering import SPLIT_QUERIES
 from airflow_flowopt.optimizer.precedence import Link, obstacle
+from airflow_flowopt.optimizer.upstream import follows_costly
 
 _STEPS_LOOKED_BACK = 50
 
@@ -14,9 +15,7 @@ def refusals(graph: Graph, rule: str) -> Iterator[Decision]:
     for node in graph:
         if node.traits.fixed and node.function and node.traits.passes_columns:
             yield Decision(rule, "refused", node.label, f"it {node.traits.fixed}")
-        if node.traits.kind == "query" and any(
-            graph[name].is_costly for name in graph.ancestors[node.name]
-        ):
+        if node.traits.kind == "query" and follows_costly(graph, node.name):
             yield Decision(SPLIT_QUERIES, "refused", node.label, f"it {node.traits.fixed}")
         if not {"filter", "join", "limit"}.isdisjoint(node.traits.kinds):
             for side in range(len(node.inputs)):

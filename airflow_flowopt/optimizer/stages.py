@@ -43,14 +43,25 @@ def _holds_within_a_stage(first: Step, second: Step) -> bool:
     return isinstance(second.operation, op.Sink) and isinstance(first.operation, op.Check)
 
 
-def _reveals_schema(step: Step, types_matter: bool) -> bool:
+def has_columns_by_data(step: Step) -> bool:
+    """Whether its rows decide which columns it gives."""
     match step.operation:
-        case op.Apply():
-            return True
         case op.Source(function):
             return not function.outputs
         case op.Query(sql):
             return facts(sql).pivots
+    return isinstance(step.operation, op.Apply)
+
+
+def with_their_rejects(flow: FlowSpec, names: set[str]) -> set[str]:
+    """A step's rejects are a second result of the same work, so nothing parts them from it."""
+    rejects = (step for step in flow.steps if isinstance(step.operation, op.Rejects))
+    return names | {step.name for step in rejects if step.inputs[0] in names}
+
+
+def _reveals_schema(step: Step, types_matter: bool) -> bool:
+    if isinstance(step.operation, op.Apply | op.Source | op.Query):
+        return has_columns_by_data(step)
     # Only a query needs the types of its inputs to know the names of its columns.
     untyped = (not column.type for f in op.functions_in(step.operation) for column in f.outputs)
     return types_matter and any(untyped)
@@ -61,6 +72,4 @@ def _up_to(flow: FlowSpec, pending: list[Step], end: Step) -> set[str]:
     earlier = pending[: pending.index(end)]
     writes = op.Write | op.WriteTable
     effects = [s.name for s in earlier if s.has_effect and not isinstance(s.operation, writes)]
-    members = flow.upstream([end.name, *effects])
-    rejects = (s for s in pending if isinstance(s.operation, op.Rejects))
-    return members | {step.name for step in rejects if step.inputs[0] in members}
+    return with_their_rejects(flow, flow.upstream([end.name, *effects]))

@@ -54,14 +54,14 @@ class History:
     def runs(self) -> list[RunRecord]:
         """From the oldest to the newest."""
         folder = self._folder / "runs"
-        found = (self._read(folder, name, RunRecord) for name in _files(folder)[-RUNS_KEPT:])
+        found = (self._read(folder, name, RunRecord) for name in folder.whole_names()[-RUNS_KEPT:])
         return [run for run in found if run]
 
     def add(self, run: RunRecord, scratch: Path) -> Knowledge:
         """Keep a run's records, forget the oldest run, and refine the models."""
         folder = self._folder / "runs"
         folder.write(_new_name(), run, scratch)
-        for name in _files(folder)[:-RUNS_KEPT]:
+        for name in folder.whole_names()[:-RUNS_KEPT]:
             folder.remove(name)
         knowledge = learn(self.runs())
         self._folder.write(_KNOWLEDGE, replace(knowledge, is_of_one_dag=True), scratch)
@@ -77,7 +77,7 @@ class History:
     def gather(self, run: Store) -> list[TaskRecord]:
         """Take the records that a run's tasks have left, in the order of their attempts."""
         folder = run / _RECORDS
-        found = [self._read(folder, name, TaskRecord) for name in _files(folder)]
+        found = [self._read(folder, name, TaskRecord) for name in folder.whole_names()]
         folder.remove()
         return [record for record in found if record]
 
@@ -106,10 +106,6 @@ def failed_option_records(shape: Shape, segment: Segment, failures: int) -> list
         return []
     seen = Observation(shape.flow.definitions[name], name, "airflow", option=option, failed=True)
     return [TaskRecord(segment.task_id, True, 0.0, (seen,))] * failures
-
-
-def _files(folder: Store) -> list[str]:
-    return [name for name in folder.names() if not name.startswith(".")]
 
 
 def _new_name() -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from airflow_flowopt.model.operations import Output
 from airflow_flowopt.model.paths import absolute
-from airflow_flowopt.optimizer.column_lineage import OUTPUTS
 from airflow_flowopt.runtime.schemas import impact
 from airflow_flowopt.runtime.schemas.ecosystem import Ecosystem, Member
 from airflow_flowopt.ui import metadata, records
@@ -66,5 +66,5 @@ def _member(flow: Embedded, folder: str) -> Member:
 
 def _fed_by(system: Ecosystem, member: Member) -> Iterator[Member]:
     for step in member.flow.steps:
-        if isinstance(step.operation, OUTPUTS):
+        if isinstance(step.operation, Output):
             yield from (source.member for source in system.readers(member, step.name))

@@ -36,16 +36,15 @@ class RecordedCatalog(Catalog):
         facts = self._facts.get(step.name)
         if facts is None or not facts.types:
             return None
-        own = {s: kind for s, kind in facts.types.items() if s == slot_of(column_of(s), step.name)}
-        schema = tuple(Column(column_of(slot), kind) for slot, kind in own.items())
         distinct = {column_of(slot): count for slot, count in facts.distinct.items()}
-        return Table(schema, facts.rows, facts.ordered, distinct)
+        return Table(_written_by(step.name, facts), facts.rows, facts.ordered, distinct)
 
     def describe(self, node: Node, types: Mapping[str, str]) -> Schema | None:
         if (facts := self._facts.get(node.step)) is None:
             return None
         if isinstance(node.operation, op.Query) and not node.writes:
-            return (facts.result or None) if node.label == node.step else _recorded(node, facts)
+            is_whole = node.label == node.step
+            return (facts.result if is_whole else _written_by(node.name, facts)) or None
         if not facts.types.keys() >= set(slots(node.writes)):
             return None
         return tuple(Column(slot, facts.types[slot]) for slot in slots(node.writes))
@@ -60,9 +59,9 @@ def replayed(flow: FlowSpec, evidence: Evidence) -> Iterator[RecordedCatalog]:
         yield catalog
 
 
-def _recorded(node: Node, facts: StepFacts) -> Schema | None:
-    own = (slot for slot in facts.types if slot == slot_of(column_of(slot), node.name))
-    return tuple(Column(column_of(slot), facts.types[slot]) for slot in own) or None
+def _written_by(node: str, facts: StepFacts) -> Schema:
+    own = (slot for slot in facts.types if slot == slot_of(column_of(slot), node))
+    return tuple(Column(column_of(slot), facts.types[slot]) for slot in own)
 
 
 @contextmanager

@@ -144,19 +144,7 @@ def _declared(step: Step, name: str, effect: Effect) -> Step:
     def declared(function: Function) -> Function:
         return replace(function, effect=effect) if function.name == name else function
 
-    def value(given: str | Function) -> str | Function:
-        return declared(given) if isinstance(given, Function) else given
-
-    match operation := step.operation:
-        case op.Filter(condition):
-            operation = replace(operation, condition=value(condition))
-        case op.Derive(parts):
-            operation = op.Derive(tuple(replace(part, value=value(part.value)) for part in parts))
-        case op.Query(functions=functions):
-            operation = replace(operation, functions=tuple((n, declared(f)) for n, f in functions))
-        case op.Source(function) | op.Apply(function) | op.Sink(function):
-            operation = replace(operation, function=declared(function))
-    return replace(step, operation=operation)
+    return replace(step, operation=op.with_functions(step.operation, declared))
 
 
 def _shape(written: FlowSpec, changed: FlowSpec, shape: Shape) -> Shape:

@@ -210,10 +210,10 @@ def test_choosing_between_engines_loads_no_solver():
 
 def test_work_is_split_only_as_far_as_that_pays():
     degrees = range(1, 65)
-    assert best_degree(2, degrees, MAPPED_TASKS, slots=16) == 1
-    assert best_degree(1000, degrees, MAPPED_TASKS, slots=1) == 1
-    assert best_degree(1000, degrees, MAPPED_TASKS, slots=4) == 4
-    assert best_degree(1000, degrees, MAPPED_TASKS, size=1e12, slots=4) == 1
+    assert best_degree(2, degrees, MAPPED_TASKS) == 1
+    assert best_degree(1000, range(1, 5), MAPPED_TASKS) == 4
+    # 50 parts take 42 s, and 37 are the fewest that come within 5% of that.
+    assert best_degree(1000, degrees, MAPPED_TASKS) == 37
 
 
 def test_duckdb_gives_up_threads_only_where_it_spills():

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from airflow_flowopt.costs.essential import Need, counts_to_take
+from airflow_flowopt.costs.counts import Need, counts_to_take
 from airflow_flowopt.costs.learning import fit, learn
 from airflow_flowopt.costs.statistics import (
     Observation,

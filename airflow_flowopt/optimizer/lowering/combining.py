@@ -9,6 +9,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Columns, slots
 from airflow_flowopt.model.operations import Assignment, Derive, Join, Relabel, Union
+from airflow_flowopt.model.schema import identifier
 from airflow_flowopt.optimizer.lowering.builder import Builder, View, unique
 
 _WHOLE_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT"}
@@ -43,7 +44,7 @@ def against_rounding(builder: Builder, views: list[View]) -> Iterator[tuple[View
         scales[name.lower()] = max(scale, scales.get(name.lower(), 0))
     for view, side in zip(views, sides, strict=True):
         casts = tuple(
-            Assignment(name, '"' + name.replace('"', '""') + f'"::DECIMAL(38, {scale})')
+            Assignment(name, f"{identifier(name)}::DECIMAL(38, {scale})")
             for name, (whole, _) in side.items()
             if whole + (scale := scales[name.lower()]) > 38
         )

@@ -8,7 +8,7 @@ from airflow_flowopt.model.flow import Hints, Step
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Columns, Node, slot_of, slots
 from airflow_flowopt.model.operations import Assignment, Derive, Filter
-from airflow_flowopt.model.schema import Column
+from airflow_flowopt.model.schema import Column, identifier
 from airflow_flowopt.model.sql import conjuncts, facts
 from airflow_flowopt.model.traits import Traits
 from airflow_flowopt.optimizer.lowering.builder import Builder, View
@@ -164,8 +164,7 @@ def _one_column(function: Function) -> Column:
     """The result as one value, which for a record is a struct."""
     if not function.returns_record:
         return function.outputs[0]
-    quoted = (column.name.replace('"', '""') for column in function.outputs)
-    fields = (f'"{name}" {c.type}' for name, c in zip(quoted, function.outputs, strict=True))
+    fields = (f"{identifier(column.name)} {column.type}" for column in function.outputs)
     return Column("value", f"STRUCT({', '.join(fields)})")
 
 

@@ -14,7 +14,12 @@ from airflow_flowopt.model.placement import Charge, Offer, Site
 from airflow_flowopt.model.plan import Segment, Shape
 from airflow_flowopt.model.policy import DUCKDB, Option
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.placement.options import key_of, menus_of, with_option
+from airflow_flowopt.optimizer.placement.options import (
+    key_of,
+    menus_of,
+    states_its_time,
+    with_option,
+)
 from airflow_flowopt.optimizer.placement.problem import Candidate, Edge, Problem, Task, Unit
 
 PLACE_STEPS = "place_steps"
@@ -45,7 +50,7 @@ class Formulation:
     """By node and site."""
 
     def __post_init__(self) -> None:
-        self.offers = usable_offers(self.shape, self.catalog)
+        self.offers = _usable_offers(self.shape, self.catalog)
         self.costs = SiteCosts(self.graph, self.model, self.offers)
         self._menus, self._terms = menus_of(self.shape.flow), self.catalog.terms
         task_of = {name: each.task_id for each in self.shape.segments for name in each.steps}
@@ -75,7 +80,7 @@ class Formulation:
         found = []
         for option in self._options(node):
             own = with_option(node, option)
-            is_stated = option and (option.seconds, option.work) != (None, None)
+            is_stated = states_its_time(option)
             for site in (LOCAL,) if is_stated else self._sites(own):
                 charge = self.costs.charge(own, site, option)
                 if site == LOCAL and not is_stated:
@@ -147,8 +152,8 @@ class Formulation:
         for each in candidates:
             if each in local and each not in tried and not self.shape.flow.policy.has_limits:
                 assert each.option and each.option.function
-                facts = each.option.seconds, each.option.work, each.option.function.cost
-                if facts == (None,) * 3 and not each.charge.dollars:
+                is_told = states_its_time(each.option) or each.option.function.cost is not None
+                if not is_told and not each.charge.dollars:
                     seconds = min(hope, each.charge.seconds)
                     each = replace(each, charge=replace(each.charge, seconds=seconds))
             yield each
@@ -172,8 +177,7 @@ class Formulation:
     def _task(self, segment: Segment, sites: Sequence[Site]) -> Task:
         own, spent = set(segment.steps), self._terms.spent
         nodes = [node for node in self.graph if node.step in own]
-        overhead = self.catalog.knowledge.task_overhead
-        overhead = priors.TASK_OVERHEAD if overhead is None else overhead
+        overhead = priors.task_overhead(self.catalog.knowledge)
         # A stated time is the one that Airflow would show, which has the task's start in it.
         menus = (self._menus.get(key_of(node.operation) or "") for node in nodes)
         if any(menu and all(each.seconds is not None for each in menu) for menu in menus):
@@ -184,7 +188,7 @@ class Formulation:
         return Task(segment.task_id, segment.needs + segment.follows, fixed, startups)
 
 
-def usable_offers(shape: Shape, catalog: Catalog) -> list[Offer]:
+def _usable_offers(shape: Shape, catalog: Catalog) -> list[Offer]:
     policy, excluded = shape.flow.policy, catalog.terms.excluded_engines
     offers = (offer for offer in catalog.offers if offer.site.engine not in excluded)
     return [offer for offer in offers if policy.allows(offer.site.engine)]

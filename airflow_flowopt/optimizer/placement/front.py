@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from airflow_flowopt.costs.model import CostModel, option_of
+from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.policy import DUCKDB
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.placement.choosing import Placed
 from airflow_flowopt.optimizer.placement.formulation import Formulation, Freedom
-from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS
+from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS, choices_in
 from airflow_flowopt.optimizer.placement.solving import Solver
 
 
@@ -30,7 +30,7 @@ def pareto_front(planned: Plan, model: CostModel, catalog: Catalog) -> list[Poin
         estimate.seconds,
         estimate.dollars,
         planned.placement.reliability,
-        {node.label: name for node in planned.graph if (name := option_of(node))},
+        choices_in(planned.graph),
         sorted({planned.sites[n].engine if n in planned.sites else DUCKDB for n in estimate.nodes}),
         chosen=True,
     )

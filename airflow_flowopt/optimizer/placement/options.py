@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from airflow_flowopt.costs.model import option_of
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec
-from airflow_flowopt.model.graph import Node
+from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.policy import Option
 
 CHOOSE_OPTIONS = "choose_options"
@@ -20,6 +21,15 @@ def key_of(operation: op.Operation) -> str | None:
     if isinstance(operation, op.Task):
         return operation.key
     return next((function.key for function in op.functions_in(operation)), None)
+
+
+def states_its_time(option: Option | None) -> bool:
+    return option is not None and (option.seconds, option.work) != (None, None)
+
+
+def choices_in(graph: Graph) -> dict[str, str]:
+    """The option that each step takes, by its label."""
+    return {node.label: name for node in graph if (name := option_of(node))}
 
 
 def with_option(node: Node, option: Option | None) -> Node:

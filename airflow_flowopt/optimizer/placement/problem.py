@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 
+from airflow_flowopt.costs.objectives import longest_path
 from airflow_flowopt.model.placement import Charge, Site
 from airflow_flowopt.model.policy import Option
 
@@ -122,10 +123,6 @@ class Problem:
         totals = {task.name: task.fixed for task in self.tasks}
         for unit, charge in zip(self.units, self.charges(picks), strict=True):
             totals[unit.task] += charge
-        ends: dict[str, float] = {}
-        for task in self.tasks:
-            start = max((ends[name] for name in task.after), default=0.0)
-            ends[task.name] = start + totals[task.name].seconds
         whole = sum(totals.values(), Charge())
-        seconds = max(ends.values(), default=0.0) + self.closing
-        return Outcome(seconds, whole.dollars, whole.reliability, whole.seconds)
+        seconds = longest_path((t.name, t.after, totals[t.name].seconds) for t in self.tasks)
+        return Outcome(seconds + self.closing, whole.dollars, whole.reliability, whole.seconds)

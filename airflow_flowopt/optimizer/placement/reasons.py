@@ -12,6 +12,7 @@ from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS, menus_of
 from airflow_flowopt.optimizer.placement.reordering import ORDER_FOR_ENGINES
 from airflow_flowopt.optimizer.placement.sizing import MIB
 from airflow_flowopt.optimizer.placement.solving import goal_of
+from airflow_flowopt.optimizer.upstream import overtaken_by
 
 _AIMS = {"time": "least time", "money": "least money"}
 
@@ -52,10 +53,7 @@ def option_reasons(placed: Placed, node: Node) -> Iterator[Decision]:
 
 def moves_for_engines(before: Graph, after: Graph, sites: Mapping[str, Site]) -> Iterator[Decision]:
     for node in after:
-        crossed = before.ancestors[node.name] - after.ancestors[node.name]
-        passed = [n for n in after if n.name in crossed and node.name in after.ancestors[n.name]]
-        labels = dict.fromkeys(repr(n.label) for n in passed if n.traits.kind != "reshape")
-        if labels and node.traits.kind != "reshape":
+        if labels := dict.fromkeys(repr(n.label) for n in overtaken_by(node, before, after)):
             site = sites.get(node.name)
             why = f"so that it can stay on {site.engine}" if site else "by what they cost as placed"
             reason = f"runs ahead of {', '.join(labels)}, {why}"
@@ -97,16 +95,12 @@ def _off(placed: Placed, node: Node) -> Iterator[str]:
 
 
 def _follows(placed: Placed, node: Node, offer: Offer) -> bool:
-    graph = placed.stated.graph
+    graph, refusals = placed.stated.graph, placed.stated.refusals
     return any(
         placed.chosen[name].site.unsized == offer.site
-        or (graph[name].operation.verb == "read_table" and _accepts(placed, name, offer))
+        or (graph[name].operation.verb == "read_table" and (name, offer.site) not in refusals)
         for name in node.inputs
     )
-
-
-def _accepts(placed: Placed, name: str, offer: Offer) -> bool:
-    return (name, offer.site) not in placed.stated.refusals
 
 
 def _shown(site: Site) -> str:

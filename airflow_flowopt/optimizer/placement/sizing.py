@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
 
-from airflow_flowopt.costs.sizes import width
+from airflow_flowopt.costs.sizes import bytes_out
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.plan import NodeEstimate
@@ -33,7 +33,7 @@ def sized(
     rows: Mapping[str, NodeEstimate],
     task_of: Mapping[str, str],
 ) -> dict[str, Site]:
-    """Each site with its sizes, which are the same for all of its nodes in one task."""
+    """Each node's site with its sizes, which are the same for all of its nodes in one task."""
     groups: dict[tuple[str, Site], list[Node]] = {}
     for name, site in sites.items():
         groups.setdefault((task_of[graph[name].step], site), []).append(graph[name])
@@ -41,7 +41,7 @@ def sized(
     for (_, site), nodes in groups.items():
         if site.engine != "postgres":  # A server's resources are its own.
             names = {name for node in nodes for name in (node.name, *node.inputs)}
-            largest = max(_bytes(graph, rows, name) for name in names)
+            largest = max(bytes_out(graph, rows, name) for name in names)
             waves = max(ceil(largest / _PARTITION / site.degree), 1)
             waves = max(waves, _WAVES_OF_CALLS if any(node.function for node in nodes) else 1)
             share = held_by(nodes, graph, rows) / site.degree + _BLOAT * _PARTITION
@@ -67,15 +67,11 @@ def held_by(nodes: Iterable[Node], graph: Graph, rows: Mapping[str, NodeEstimate
     most = 0.0
     for node in nodes:
         kinds = set(node.traits.kinds)
-        inputs = [_bytes(graph, rows, name) for name in node.inputs]
+        inputs = [bytes_out(graph, rows, name) for name in node.inputs]
         if "join" in kinds:
             most = max(most, min(inputs))
         elif kinds & {"aggregate", "distinct"}:
-            most = max(most, _bytes(graph, rows, node.name))
+            most = max(most, bytes_out(graph, rows, node.name))
         elif kinds & {"sort", "window", "query"}:
             most = max(most, sum(inputs))
     return most * _BLOAT
-
-
-def _bytes(graph: Graph, rows: Mapping[str, NodeEstimate], name: str) -> float:
-    return rows[name].rows_out * width(graph, graph.live[name])

@@ -1,10 +1,10 @@
 """Which of a stage's results are worth storing for a retry."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import inf
 
 from airflow_flowopt.costs.model import CostModel
-from airflow_flowopt.costs.sizes import width
+from airflow_flowopt.costs.sizes import bytes_out
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph, Node
@@ -59,7 +59,7 @@ def checkpoints(
     unstorable, frontiers, chain = _unstorable(plan, nodes), list(_frontiers(nodes)), []
     for node, frontier in zip(nodes, frontiers, strict=True):
         files = [n for n in frontier if n.name not in stored]
-        write = sum(writing_seconds(plan.graph, n, estimates[n.name]) for n in files)
+        write = sum(writing_seconds(plan.graph, estimates, n.name) for n in files)
         own = estimates[node.name]
         chain.append(
             Work(
@@ -93,9 +93,8 @@ def checkpoints(
     return chosen, decisions
 
 
-def writing_seconds(graph: Graph, node: Node, estimate: NodeEstimate) -> float:
-    size = estimate.rows_out * width(graph, graph.live[node.name])
-    return _SECONDS_A_FILE + size * _SECONDS_A_BYTE
+def writing_seconds(graph: Graph, rows: Mapping[str, NodeEstimate], name: str) -> float:
+    return _SECONDS_A_FILE + bytes_out(graph, rows, name) * _SECONDS_A_BYTE
 
 
 def with_pending_errors(graph: Graph, nodes: Sequence[Node]) -> set[str]:

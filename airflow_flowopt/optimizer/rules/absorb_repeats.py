@@ -7,7 +7,7 @@ from airflow_flowopt.model import traits
 from airflow_flowopt.model.flow import Hints
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.optimizer.context import Context
-from airflow_flowopt.optimizer.lineage import keeps_type, maps_behind, within_stage_above
+from airflow_flowopt.optimizer.upstream import keeps_type, maps_behind, within_stage_above
 
 
 def absorb_repeats(graph: Graph, context: Context) -> Graph:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from airflow_flowopt.model.graph import Graph, Node, slots
 from airflow_flowopt.optimizer.context import Context
-from airflow_flowopt.optimizer.lineage import keeps_type, maps_behind, within_stage_above
 from airflow_flowopt.optimizer.precedence import Link, obstacle
+from airflow_flowopt.optimizer.upstream import keeps_type, maps_behind, within_stage_above
 
 
 def commute_tests(graph: Graph, context: Context) -> Graph:

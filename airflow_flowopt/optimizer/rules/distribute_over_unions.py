@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from airflow_flowopt.model.graph import Graph, Node, with_input
+from airflow_flowopt.model.graph import Columns, Graph, Node, with_input
 from airflow_flowopt.optimizer.context import Context
-from airflow_flowopt.optimizer.precedence import Chain, Link, chain_from
+from airflow_flowopt.optimizer.precedence import Chain, Link, chain_after
+from airflow_flowopt.optimizer.upstream import follows_costly
 
 
 def distribute_over_unions(graph: Graph, context: Context) -> Graph:
     # Last first, so that what enters a branch can go on through a union inside it.
     for name in [node.name for node in reversed(graph.nodes) if node.traits.kind == "union"]:
-        if not any(graph[above].is_costly for above in graph.ancestors[name]):
+        if not follows_costly(graph, name):
             continue
         prefix = _copyable(graph, graph[name])
         while prefix and not prefix[-1].node.traits.drops_rows:
@@ -29,8 +30,7 @@ def distribute_over_unions(graph: Graph, context: Context) -> Graph:
 
 
 def _copyable(graph: Graph, union: Node) -> Chain:
-    edges = graph.consumers[union.name]
-    chain = chain_from(graph, Link(*edges[0])) if len(edges) == 1 else ()
+    chain = chain_after(graph, union.name)
     # The union casts a column to a common type, in which a step may give another answer.
     differing = {
         slot
@@ -69,5 +69,5 @@ def _distributed(graph: Graph, union: Node, node: Node, side: int) -> Graph:
     return without.without([node.name]).with_changed(*copies, widened)
 
 
-def _slot_named(columns: tuple[tuple[str, str], ...], name: str) -> str | None:
+def _slot_named(columns: Columns, name: str) -> str | None:
     return next((slot for column, slot in columns if column.lower() == name.lower()), None)

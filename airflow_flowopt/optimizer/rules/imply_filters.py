@@ -14,6 +14,7 @@ from airflow_flowopt.model.operations import Filter, Handoff
 from airflow_flowopt.model.templates import JINJA
 from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.precedence import Link, first_in_branch
+from airflow_flowopt.optimizer.upstream import follows_costly
 
 _LENIENT = traits.FILTER.refine("implied filter", may_raise=False)
 # Any other template, such as an XCom, could render differently in an earlier task.
@@ -26,7 +27,7 @@ def imply_filters(graph: Graph, context: Context) -> Graph:
         hands_off = isinstance(node.operation, Handoff) and node.operation.columns is not None
         if not edges or not (hands_off or graph.forks_within_stage(name)):
             continue
-        if not any(graph[above].is_costly for above in graph.ancestors[name]):
+        if not follows_costly(graph, name):
             continue
         branches = [_filters_on(graph, Link(*edge)) for edge in edges]
         if not all(branches) or (implied := _either(graph, node, branches, context)) is None:

@@ -2,6 +2,7 @@
 
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.optimizer.context import Context
+from airflow_flowopt.optimizer.upstream import overtaken_by
 
 _NAMES_LISTED = 3
 
@@ -10,15 +11,8 @@ def order_steps(graph: Graph, context: Context) -> Graph:
     ordered = context.orderer.ordered(graph)
     before, after = context.model.estimates(graph), context.model.estimates(ordered)
     for node in ordered:
-        crossed = graph.ancestors[node.name] - ordered.ancestors[node.name]
-        passed = [
-            ordered[name]
-            for name in crossed
-            if node.name in ordered.ancestors[name]
-            and ordered[name].label != node.label
-            and ordered[name].traits.kind != "reshape"
-        ]
-        if not passed or node.traits.kind == "reshape":
+        passed = [n for n in overtaken_by(node, graph, ordered) if n.label != node.label]
+        if not passed:
             continue
         passed.sort(key=lambda n: (after[n.name].seconds - before[n.name].seconds, n.name))
         spared = passed[0].name

@@ -6,7 +6,7 @@ from math import inf
 from random import Random
 
 from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain
-from airflow_flowopt.optimizer.sequencing.jobs import flow
+from airflow_flowopt.optimizer.sequencing.jobs import rows_along
 
 
 def descend(chain: Chain, order: list[int], budget: Budget) -> list[int]:
@@ -75,7 +75,7 @@ class _Layout:
         self.chain, self.order, self.total = chain, order, chain.total(order)
         self._steps = [
             (j, rows, jobs[j].cost if rows < jobs[j].cap else 0.0, jobs[j].selectivity)
-            for j, rows in zip(order, flow(jobs, order, chain.rows), strict=False)
+            for j, rows in zip(order, rows_along(jobs, order, chain.rows), strict=False)
         ]
 
     def best_move(self, start: int) -> tuple[float, int]:

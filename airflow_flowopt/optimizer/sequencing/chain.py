@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import copysign, inf
 
-from airflow_flowopt.optimizer.sequencing.jobs import Job, charges, flow
+from airflow_flowopt.optimizer.sequencing.jobs import Job, charges, rows_along
 
 NOISE = 1e-12
 """Prices that differ by less than this share differ by rounding only."""
@@ -65,7 +65,7 @@ class Chain:
             common &= self.ancestors[j]
             if common == (1 << j) - 1:
                 cuts.append(j)
-        rows = flow(self.jobs, range(self.size), self.rows)
+        rows = rows_along(self.jobs, range(self.size), self.rows)
         for start, stop in pairwise(reversed(cuts)):
             jobs = [
                 replace(job, after=frozenset(j - start for j in job.after if j >= start))

@@ -49,10 +49,10 @@ def is_bottleneck(objective: str) -> bool:
 
 def charges(jobs: Sequence[Job], order: Sequence[int], rows: float) -> list[float]:
     """The seconds spent at each position."""
-    return [jobs[j].charge(r) for j, r in zip(order, flow(jobs, order, rows), strict=False)]
+    return [jobs[j].charge(r) for j, r in zip(order, rows_along(jobs, order, rows), strict=False)]
 
 
-def flow(jobs: Sequence[Job], order: Sequence[int], rows: float) -> list[float]:
+def rows_along(jobs: Sequence[Job], order: Sequence[int], rows: float) -> list[float]:
     """The rows that reach each position, then those that leave the last; always finite."""
     factors = [rows, *[jobs[j].selectivity for j in order]]
     counts = list(accumulate(factors, mul))

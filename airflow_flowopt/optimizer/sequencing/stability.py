@@ -4,7 +4,7 @@ from bisect import bisect_left
 from math import prod
 
 from airflow_flowopt.optimizer.sequencing.chain import NOISE, Budget, Chain
-from airflow_flowopt.optimizer.sequencing.jobs import flow
+from airflow_flowopt.optimizer.sequencing.jobs import rows_along
 
 _WIDEST_BLOCK = 4
 _PATIENCE = 6  # dearer positions that a block slides across in search of one that is not
@@ -37,7 +37,7 @@ def _with_written_tail(chain: Chain, order: list[int], ceiling: float) -> list[i
 
 def _sweep(chain: Chain, order: list[int], width: int, ceiling: float, budget: Budget) -> list[int]:
     """Slide each block of `width` jobs to the affordable place that undoes the most."""
-    rows, slack = flow(chain.jobs, order, chain.rows), ceiling - chain.total(order)
+    rows, slack = rows_along(chain.jobs, order, chain.rows), ceiling - chain.total(order)
     for start in range(chain.size - width + 1):
         if budget.left <= 0:
             break
@@ -50,7 +50,11 @@ def _sweep(chain: Chain, order: list[int], width: int, ceiling: float, budget: B
             closer = order[:start] + order[start + width :]
             closer[start + shift : start + shift] = block
             if (total := chain.total(closer)) <= ceiling:
-                order, rows, slack = closer, flow(chain.jobs, closer, chain.rows), ceiling - total
+                order, rows, slack = (
+                    closer,
+                    rows_along(chain.jobs, closer, chain.rows),
+                    ceiling - total,
+                )
     return order
 
 

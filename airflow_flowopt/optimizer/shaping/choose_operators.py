@@ -14,9 +14,7 @@ from airflow_flowopt.optimizer.placement import Placed, Unmet, placed
 from airflow_flowopt.optimizer.placement.options import key_of, menus_of, operation_with
 from airflow_flowopt.optimizer.placement.reasons import option_reasons
 from airflow_flowopt.optimizer.planning import prepared, rewritten
-
-# A shape must not depend on the machine that parses it.
-_CORES = 2
+from airflow_flowopt.optimizer.shaping.pricing import CORES
 
 
 def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
@@ -44,7 +42,7 @@ def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
 
 
 def _placed(shape: Shape, catalog: Catalog) -> Placed:
-    written, context = prepared(shape, catalog, _CORES)
+    written, context = prepared(shape, catalog, CORES)
     return placed(shape, rewritten(written, context)[1], context.model, catalog, operators=True)
 
 

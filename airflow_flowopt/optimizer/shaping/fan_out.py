@@ -10,13 +10,11 @@ from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.operations import Derive, Task, functions_in
 from airflow_flowopt.model.plan import Change, Decision, Segment, Shape
 from airflow_flowopt.model.recovery import can_resume
-from airflow_flowopt.optimizer.shaping.merge_steps import free_task_id
-from airflow_flowopt.optimizer.shaping.pricing import CORES, price_of
-from airflow_flowopt.optimizer.shaping.side_by_side import is_known
+from airflow_flowopt.optimizer.shaping.pricing import CORES, is_known, price_of
+from airflow_flowopt.optimizer.shaping.segments import free_task_id, without_tasks
 from airflow_flowopt.optimizer.stages import stages
 
 FAN_OUT = "fan_out"
-ROLES = ("deal", "share")
 
 
 def fan_out(shape: Shape, known: Knowledge, machines: int) -> Shape:
@@ -54,13 +52,7 @@ def fan_out(shape: Shape, known: Knowledge, machines: int) -> Shape:
 
 
 def without_fan_outs(shape: Shape) -> Shape:
-    gone = {segment.task_id for segment in shape.segments if segment.role in ROLES}
-    segments = (
-        replace(segment, follows=tuple(name for name in segment.follows if name not in gone))
-        for segment in shape.segments
-        if segment.task_id not in gone
-    )
-    return replace(shape, segments=tuple(segments))
+    return without_tasks(shape, {s.task_id for s in shape.segments if s.role in ("deal", "share")})
 
 
 def can_be_spread(node: Node) -> bool:

@@ -20,8 +20,9 @@ from airflow_flowopt.model.recovery import (
 )
 from airflow_flowopt.optimizer.recovery.repeatability import made_from, obstacle
 from airflow_flowopt.optimizer.shaping.layout import Layout
-from airflow_flowopt.optimizer.shaping.merge_steps import merged_decision, segments_of
+from airflow_flowopt.optimizer.shaping.merge_steps import merged_decision
 from airflow_flowopt.optimizer.shaping.recovery_points import head_of, with_recovery_choices
+from airflow_flowopt.optimizer.shaping.segments import segments_of
 
 _ASKED = "its author asks for that"
 

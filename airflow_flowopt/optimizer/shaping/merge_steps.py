@@ -1,16 +1,13 @@
 """Merges steps into as few Airflow tasks as their settings and conditions allow."""
 
-import re
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from airflow_flowopt.model.flow import FlowSpec, Options, Step
-from airflow_flowopt.model.operations import Rejects, Task
+from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment
-from airflow_flowopt.model.topology import topological
 from airflow_flowopt.optimizer.shaping.layout import Choice
-
-_LONGEST_TASK_ID = 200
+from airflow_flowopt.optimizer.shaping.segments import segments_of, successors_in, units_of
 
 
 @dataclass(eq=False)
@@ -32,23 +29,16 @@ class _Group:
         return False
 
 
-def one_task_a_step(flow: FlowSpec) -> tuple[Segment, ...]:
-    return segments_of(flow, list(_units(flow).values()))
-
-
 def merge_steps(
     flow: FlowSpec, decisions: list[Decision], branches: Sequence[Choice] = ()
 ) -> tuple[Segment, ...]:
     branch_of = {name: branch for branch in branches for name in branch.steps}
-    successors: dict[str, list[str]] = {step.name: [] for step in flow.steps}
-    for step in flow.steps:
-        for name in step.predecessors:
-            successors[name].append(step.name)
+    successors = successors_in(flow)
     conditions = _conditions(flow)
     groups: list[_Group] = []
     group_of: dict[str, _Group] = {}
     # Last first, so that a source joins the task that uses it, and is not handed to it.
-    for unit in reversed(_units(flow).values()):
+    for unit in reversed(units_of(flow)):
         step = unit[0]
         alone = step.options.keep or isinstance(step.operation, Task)
         kind = (
@@ -85,15 +75,6 @@ def merged_decision(segment: Segment) -> Decision:
     return Decision("merge_steps", "merged", segment.task_id, reason)
 
 
-def _units(flow: FlowSpec) -> dict[str, list[Step]]:
-    """Each step, with its rejects: they are a second result of the same work."""
-    units: dict[str, list[Step]] = {}
-    for step in flow.steps:
-        owner = step.inputs[0] if isinstance(step.operation, Rejects) else step.name
-        units.setdefault(owner, []).append(step)
-    return units
-
-
 def _conditions(flow: FlowSpec) -> dict[str, frozenset[str]]:
     """For each step, the steps that could skip it. Airflow can show only a whole task skipped."""
     found: dict[str, frozenset[str]] = {}
@@ -128,30 +109,3 @@ def _split(step: Step, group: _Group, other: _Group) -> Decision:
         cause = "another task must run between them"
     reason = f"is not in one task with '{neighbour.name}': {cause}"
     return Decision("merge_steps", "refused", step.name, reason)
-
-
-def segments_of(flow: FlowSpec, groups: Sequence[Sequence[Step]]) -> tuple[Segment, ...]:
-    place = {step.name: index for index, step in enumerate(flow.steps)}
-    members = [sorted(group, key=lambda step: place[step.name]) for group in groups]
-    members.sort(key=lambda steps: place[steps[-1].name])
-    by_id: dict[str, list[Step]] = {}
-    for steps in members:
-        last = next(step for step in reversed(steps) if not isinstance(step.operation, Rejects))
-        by_id[free_task_id(last.name, by_id)] = steps
-    task_of = {step.name: task_id for task_id, steps in by_id.items() for step in steps}
-    segments = {}
-    for task_id, steps in by_id.items():
-        needs = {task_of[name] for step in steps for name in step.needs} - {task_id}
-        follows = {task_of[name] for step in steps for name in step.follows} - needs - {task_id}
-        names = tuple(step.name for step in steps)
-        edges = tuple(sorted(needs)), tuple(sorted(follows))
-        segments[task_id] = Segment(task_id, names, *edges, options=steps[0].options)
-    order = topological({name: s.needs + s.follows for name, s in segments.items()})
-    return tuple(segments[name] for name in order)
-
-
-def free_task_id(name: str, taken: Container[str]) -> str:
-    task_id = re.sub(r"[^\w.-]+|\.{2,}", "_", name)[:_LONGEST_TASK_ID]
-    while task_id in taken:
-        task_id += "_"
-    return task_id

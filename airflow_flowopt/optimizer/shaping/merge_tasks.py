@@ -9,18 +9,18 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from airflow_flowopt.costs.schedule import reversed_edges
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
 from airflow_flowopt.model.scheduling import ALL_SUCCESS, TASK_GROUP, Capacity, Manner, must_succeed
-from airflow_flowopt.model.topology import topological
 from airflow_flowopt.optimizer.shaping.clustering.bands import lane_count
 from airflow_flowopt.optimizer.shaping.clustering.refining import refined
 from airflow_flowopt.optimizer.shaping.clustering.search import Problem, members_of, proposals
+from airflow_flowopt.optimizer.shaping.segments import LONGEST_TASK_ID, in_task_order
 
 MERGE_TASKS, BATCH_TASKS = "merge_tasks", "batch_tasks"
 UNKNOWN_SECONDS = 1.0
-_LONGEST_STEM = 200
 
 
 def merge_tasks(shape: Shape) -> Shape:
@@ -71,10 +71,7 @@ class _Tasks:
         place = {segment.task_id: index for index, segment in enumerate(shape.segments)}
         written = [sorted(place[name] for name in s.needs + s.follows) for s in shape.segments]
         self._before = list(self._without_implied(written))
-        self._after: list[list[int]] = [[] for _ in manners]
-        for task, earlier in enumerate(self._before):
-            for first in earlier:
-                self._after[first].append(task)
+        self._after = reversed_edges(self._before)
         self._lanes: dict[int, int] = {}
         self._unbatched: dict[int, str] = {}
         for task in reversed(range(len(manners))):
@@ -190,7 +187,7 @@ class _Tasks:
         if self._holder(group) is not None:
             return last
         names = sorted(self._names[task] for task in group)
-        return f"{last[:_LONGEST_STEM]}__batch_{digest(names, self._lanes.get(group[-1]))[:6]}"
+        return f"{last[:LONGEST_TASK_ID]}__batch_{digest(names, self._lanes.get(group[-1]))[:6]}"
 
     def segments(self, groups: Sequence[Sequence[int]]) -> tuple[Segment, ...]:
         ids = [self._task_id(group) for group in groups]
@@ -216,8 +213,7 @@ class _Tasks:
                 follows=tuple(sorted(follows - needs)),
                 lanes=self._lanes.get(group[-1], 0),
             )
-        order = topological({name: s.needs + s.follows for name, s in found.items()})
-        return tuple(found[name] for name in order)
+        return in_task_order(found.values())
 
     def decisions(self, groups: Sequence[Sequence[int]]) -> Iterator[Decision]:
         group_of: Mapping[int, Sequence[int]] = {task: group for group in groups for task in group}

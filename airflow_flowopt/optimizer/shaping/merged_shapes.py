@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from airflow_flowopt.costs.schedule import Schedule, simulate
 from airflow_flowopt.model.plan import Segment, Shape
-from airflow_flowopt.optimizer.shaping.merge_steps import one_task_a_step
 from airflow_flowopt.optimizer.shaping.merge_tasks import UNKNOWN_SECONDS, manner_of
+from airflow_flowopt.optimizer.shaping.segments import one_task_a_step
 
 
 def schedule_of(shape: Shape) -> tuple[list[Segment], Schedule]:

@@ -10,6 +10,7 @@ from airflow_flowopt.model.plan import Decision
 from airflow_flowopt.model.scheduling import TASK_GROUP
 from airflow_flowopt.optimizer.sequencing import Job, best_order, price
 from airflow_flowopt.optimizer.shaping.layout import Choice
+from airflow_flowopt.optimizer.shaping.segments import successors_in
 
 # Every pair in a chain is compared, so a longer one is ordered piece by piece.
 _LONGEST_CHAIN = 100
@@ -112,10 +113,7 @@ def _obstacle(step: Step) -> str | None:
 
 def _chains(flow: FlowSpec) -> Iterator[list[str]]:
     """Runs of movable tasks in which each waits for the one before, and nothing else does."""
-    successors: dict[str, set[str]] = {step.name: set() for step in flow.steps}
-    for step in flow.steps:
-        for name in step.predecessors:
-            successors[name].add(step.name)
+    successors = successors_in(flow)
     by_end: dict[str, list[str]] = {}
     for step in flow.steps:
         if not may_move(step):
@@ -123,7 +121,7 @@ def _chains(flow: FlowSpec) -> Iterator[list[str]]:
         previous = step.after[0] if len(set(step.predecessors)) == 1 and step.after else None
         continues = (
             previous in by_end
-            and successors[previous] == {step.name}
+            and set(successors[previous]) == {step.name}
             and len(by_end[previous]) < _LONGEST_CHAIN
             and _task_group(flow.by_name[previous]) == _task_group(step)
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.objectives import estimate
 from airflow_flowopt.costs.statistics import Knowledge
-from airflow_flowopt.model.graph import Graph
+from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.plan import NodeEstimate, Shape
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.planning import prepared, rewritten
@@ -44,3 +44,15 @@ def price_of(shape: Shape, known: Knowledge) -> Price:
         elif node.function:
             serial[node.name] = own.startup + own.seconds / parallelism
     return Price(found.seconds + spread / CORES, graph, found.nodes, serial)
+
+
+def is_known(node: Node, price: Price, known: Knowledge) -> bool:
+    """Whether hints or measurements, and no guess, say how long a function takes."""
+    assert node.function
+    above = (price.graph[name] for name in price.graph.ancestors[node.name])
+    sizes = (
+        n.hints.rows is not None or (n.key in known.models and known.models[n.key].rows is not None)
+        for n in above
+        if not n.inputs
+    )
+    return bool(node.key in known.models or node.hints.cost or node.function.cost) and all(sizes)

@@ -19,8 +19,9 @@ from airflow_flowopt.optimizer.recovery.expected_cost import (
     outcome,
 )
 from airflow_flowopt.optimizer.shaping.layout import Choice, Layout
-from airflow_flowopt.optimizer.shaping.pricing import CORES, Price, price_of
-from airflow_flowopt.optimizer.shaping.side_by_side import is_known, obstacles
+from airflow_flowopt.optimizer.shaping.pricing import CORES, Price, is_known, price_of
+from airflow_flowopt.optimizer.shaping.side_by_side import splitting_obstacles
+from airflow_flowopt.optimizer.stages import with_their_rejects
 
 
 def with_recovery_choices(
@@ -55,9 +56,7 @@ def with_recovery_choices(
 
 def head_of(flow: FlowSpec, steps: Collection[str], name: str) -> list[str]:
     """Those of a task's steps that a recovery point takes along into a task of its own."""
-    found = flow.upstream([name])
-    rejects = (step for step in flow.steps if isinstance(step.operation, op.Rejects))
-    found.update(step.name for step in rejects if step.inputs[0] in found)
+    found = with_their_rejects(flow, flow.upstream([name]))
     return [step.name for step in flow.steps if step.name in found and step.name in steps]
 
 
@@ -80,7 +79,7 @@ def _points(
     path = [max(reversed(segment.steps), key=behind.__getitem__)]
     while inputs := [name for name in flow.by_name[path[0]].inputs if name in behind]:
         path.insert(0, max(inputs, key=behind.__getitem__))
-    overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
+    overhead = priors.task_overhead(known)
     chain, free, why_not, before = [], [], {}, 0.0
     for name in path:
         write = overhead + _hand_off_seconds(price, heads[name], segment.steps)
@@ -114,7 +113,7 @@ def _hand_off_seconds(price: Price, head: Collection[str], steps: Collection[str
     graph = price.graph
     later = (node for node in graph if node.step in steps and node.step not in head)
     handed = {name for node in later for name in node.inputs if graph[name].step in head}
-    return sum(writing_seconds(graph, graph[name], price.nodes[name]) for name in sorted(handed))
+    return sum(writing_seconds(graph, price.nodes, name) for name in sorted(handed))
 
 
 def _obstacles(
@@ -127,7 +126,7 @@ def _obstacles(
         for other in map(price.graph.by_name.__getitem__, sorted(price.graph.ancestors[node.name])):
             if other.step in later:
                 yield f"within one task, '{other.label}' runs ahead of '{node.label}'"
-    yield from obstacles(flow, head, price)
+    yield from splitting_obstacles(flow, head, price)
 
 
 def _why_not_replicated(shape: Shape, segment: Segment, price: Price, is_late: bool) -> str | None:

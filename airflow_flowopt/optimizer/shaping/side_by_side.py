@@ -12,7 +12,7 @@ from airflow_flowopt.model.operations import Apply, Source, functions_in
 from airflow_flowopt.model.plan import Decision, Segment, Shape
 from airflow_flowopt.optimizer.shaping.layout import Choice
 from airflow_flowopt.optimizer.shaping.merge_steps import merge_steps
-from airflow_flowopt.optimizer.shaping.pricing import Price, price_of
+from airflow_flowopt.optimizer.shaping.pricing import Price, is_known, price_of
 from airflow_flowopt.optimizer.shaping.split_transfers import without_transfers
 
 _LEAST_OVERHEAD = 0.5
@@ -28,8 +28,7 @@ def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> 
     is_wanted = is_on and flow.objective in ("elapsed", "critical_path")
     if not is_wanted or not any(_lanes(flow, segment, suspects) for segment in merged.segments):
         return ()
-    overhead = priors.TASK_OVERHEAD if known.task_overhead is None else known.task_overhead
-    overhead = max(overhead, _LEAST_OVERHEAD)
+    overhead = max(priors.task_overhead(known), _LEAST_OVERHEAD)
     before = price_of(merged, known)
     seconds: dict[str, float] = {}
     for name, own in before.serial.items():
@@ -41,7 +40,7 @@ def side_by_side(merged: Shape, known: Knowledge, decisions: list[Decision]) -> 
         lanes = _lanes(flow, segment, long)
         for lane in lanes:
             steps = _branch(flow, segment, lane, long, before)
-            if obstacle := next(obstacles(flow, steps, before), None):
+            if obstacle := next(splitting_obstacles(flow, steps, before), None):
                 reason = f"gets no task of its own: {obstacle}"
                 decisions.append(Decision("side_by_side", "refused", lane[-1], reason))
             else:
@@ -70,17 +69,6 @@ def _may_be_long(step: Step, known: Knowledge) -> bool:
         and bool(known.models or function.cost or step.hints.cost)
         for function in functions_in(step.operation)
     )
-
-
-def is_known(node: Node, price: Price, known: Knowledge) -> bool:
-    assert node.function
-    above = (price.graph[name] for name in price.graph.ancestors[node.name])
-    sizes = (
-        n.hints.rows is not None or (n.key in known.models and known.models[n.key].rows is not None)
-        for n in above
-        if not n.inputs
-    )
-    return bool(node.key in known.models or node.hints.cost or node.function.cost) and all(sizes)
 
 
 def _lanes(flow: FlowSpec, segment: Segment, long: set[str]) -> list[list[str]]:
@@ -126,7 +114,8 @@ def _downstream(flow: FlowSpec, names: Iterable[str]) -> set[str]:
     return found
 
 
-def obstacles(flow: FlowSpec, steps: Sequence[str], price: Price) -> Iterator[str]:
+def splitting_obstacles(flow: FlowSpec, steps: Sequence[str], price: Price) -> Iterator[str]:
+    """What would be lost if these steps had a task of their own."""
     graph = price.graph
     calls = [node for node in graph if node.step in steps and node.function]
     inside = _external_uses([flow.by_name[name] for name in steps])

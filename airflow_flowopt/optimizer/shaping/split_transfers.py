@@ -11,7 +11,8 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.paths import is_remote
 from airflow_flowopt.model.plan import Change, Decision, Role, Segment, Shape
-from airflow_flowopt.optimizer.shaping.merge_steps import free_task_id
+from airflow_flowopt.optimizer.recovery.repeatability import made_from
+from airflow_flowopt.optimizer.shaping.segments import free_task_id, without_tasks
 from airflow_flowopt.optimizer.stages import stages
 
 _RULE = "split_transfers"
@@ -36,14 +37,7 @@ def split_transfers(shape: Shape) -> Shape:
 
 def without_transfers(shape: Shape) -> Shape:
     """For comparing a shape with one that is not yet split."""
-    phases = {segment.task_id for segment in shape.segments if segment.serves}
-
-    def others(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name for name in names if name not in phases)
-
-    own = (segment for segment in shape.segments if not segment.serves)
-    segments = (replace(s, needs=others(s.needs), follows=others(s.follows)) for s in own)
-    return replace(shape, segments=tuple(segments))
+    return without_tasks(shape, {segment.task_id for segment in shape.segments if segment.serves})
 
 
 def _after_outputs(flow: FlowSpec, segment: Segment, earlier: Sequence[Segment]) -> Segment:
@@ -190,7 +184,9 @@ class _Split:
         if len(self._databases) == 1 and not any(map(self._needs_the_worker, self._steps)):
             yield from (step.name for step in self._remote if _database(step))
         for write in (step for step in self._remote if isinstance(step.operation, op.WriteTable)):
-            above = self._above(write)
+            above = made_from(
+                self._flow, write.name, self._flow.by_name.keys() - self._segment.steps
+            )
             tables = [step for step in above if _database(step) == _database(write)]
             is_from_tables = not any(isinstance(step.operation, op.Read) for step in above)
             has_source = any(_database(step) for step in above if step is not write)
@@ -202,15 +198,6 @@ class _Split:
     def _needs_the_worker(self, step: Step) -> bool:
         is_handed_in = any(name not in self._segment.steps for name in step.inputs)
         return is_handed_in or isinstance(step.operation, op.Read) or not _suits_a_database(step)
-
-    def _above(self, last: Step) -> list[Step]:
-        """The step, and those of its task from which its rows come."""
-        names, found = {last.name}, []
-        for step in reversed(self._steps):
-            if step.name in names:
-                names.update(step.inputs)
-                found.append(step)
-        return found
 
     def _is_remote(self, step: Step) -> bool:
         if isinstance(file := step.operation, op.Read | op.Write):

@@ -12,7 +12,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.schema import Column, Schema
-from airflow_flowopt.optimizer.column_lineage import OUTPUTS, Lineage, Reach, Use
+from airflow_flowopt.optimizer.column_lineage import Lineage, Reach, Use
 from airflow_flowopt.runtime.schemas.checking import Checker, Fill, Supposed
 from airflow_flowopt.runtime.schemas.identity import Read, gives_rejects, label_of
 from airflow_flowopt.runtime.schemas.links import Text, is_link, placed
@@ -182,7 +182,7 @@ def _sources(member: Member) -> list[Source]:
 
 
 def _outputs(flow: FlowSpec) -> list[str]:
-    return [step.name for step in flow.steps if isinstance(step.operation, OUTPUTS)]
+    return [step.name for step in flow.steps if isinstance(step.operation, op.Output)]
 
 
 def _changed(schema: Schema, was: Mapping[str, str], now: Mapping[str, str]) -> Schema:

@@ -139,8 +139,7 @@ class _Watching(Watch):
 
     def finish(self, steps: Collection[str], run: Store) -> None:
         flow, archive = self._context.flow, self._context.archive
-        outputs = op.Write | op.WriteTable | op.Sink
-        proven = flow.upstream(n for n in steps if isinstance(flow.by_name[n].operation, outputs))
+        proven = flow.upstream(n for n in steps if isinstance(flow.by_name[n].operation, op.Output))
         for source in dict.fromkeys(self.sources.values()) if self.is_enforcing else ():
             try:
                 is_own = source.onward and any(name in steps for name in source.steps)

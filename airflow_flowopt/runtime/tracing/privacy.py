@@ -4,15 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import StepError
-from airflow_flowopt.model.flow import FlowSpec, Step
+from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.graph import Graph, column_of
 from airflow_flowopt.model.plan import Plan
 from airflow_flowopt.model.schema import Column, Schema
-from airflow_flowopt.model.sql import facts
 from airflow_flowopt.optimizer.descriptions import described
 from airflow_flowopt.optimizer.drawing import Drawing
+from airflow_flowopt.optimizer.stages import has_columns_by_data
 from airflow_flowopt.runtime.tracing.records import StepFacts
 
 _HIDDEN = "(from the data)"
@@ -102,18 +101,9 @@ def _bare(kind: str) -> str:
 def _named_by_data(flow: FlowSpec) -> set[str]:
     found: set[str] = set()
     for step in flow.steps:
-        if _makes_names(step) or not found.isdisjoint(step.inputs):
+        if has_columns_by_data(step) or not found.isdisjoint(step.inputs):
             found.add(step.name)
     return found
-
-
-def _makes_names(step: Step) -> bool:
-    match step.operation:
-        case op.Apply(function) | op.Source(function):
-            return isinstance(step.operation, op.Apply) or not function.outputs
-        case op.Query(sql):
-            return facts(sql).pivots
-    return False
 
 
 def _words_of(flow: FlowSpec) -> set[str]:

@@ -58,10 +58,7 @@ function decisionList(decisions, boxes, onselect) {
       .map((key) => boxes.find((each) => each[key] === decision.step))
       .find(Boolean);
     const name = decision.of_task ? `task ${decision.step}` : decision.step;
-    return decisionItem(
-      decision,
-      box ? button(name, () => onselect(box), { class: "step" }) : name,
-    );
+    return decisionItem(decision, box ? stepButton(name, () => onselect(box)) : name);
   };
   const list = html("ul", { class: "decisions" }, decisions.slice(0, MOST_LISTED).map(item));
   const more = button(`Show all ${decisions.length}`, () => {
@@ -102,7 +99,7 @@ function savingsTable([before, after], onselect) {
     .sort((a, b) => b.then - b.now - (a.then - a.now))
     .slice(0, MOST_SAVINGS)
     .map((each) => [
-      button(each.box.label, () => onselect(each.box), { class: "step" }),
+      stepButton(each.box.label, () => onselect(each.box)),
       duration(each.then),
       duration(each.now),
     ]);

@@ -62,11 +62,7 @@ function logLink(text, run, task, number) {
 }
 
 function chooser(title, choices, chosen, onchoose) {
-  const options = choices.map(([value, text]) =>
-    html("option", { value, selected: String(value) === String(chosen) }, text),
-  );
   const onchange = (event) => onchoose(event.target.value);
-  return (
-    choices.length > 1 && html("label", null, title, " ", html("select", { onchange }, options))
-  );
+  const select = dropdown({ onchange }, choices, chosen);
+  return choices.length > 1 && html("label", null, title, " ", select);
 }

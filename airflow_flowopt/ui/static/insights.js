@@ -10,7 +10,7 @@ function alternativesCard(plans, selectLabel) {
   const [best] = plans;
   const difference = ({ order }) => {
     const moved = [...displaced(best.order, order)];
-    const step = (name) => button(name, () => selectLabel(name), { class: "step" });
+    const step = (name) => stepButton(name, () => selectLabel(name));
     const places = moved.slice(0, MOST_NAMED).map((name, index) => {
       const before = order[order.indexOf(name) - 1];
       return [index > 0 && "; ", step(name), before ? [" after ", step(before)] : " first"];

@@ -8,7 +8,7 @@ function reachOf(affected, ownFlow, selectLabel) {
     const targets = new Set(outputs.map((output) => output.step));
     const step = (name, index) => [
       index > 0 && ", ",
-      flow === ownFlow ? button(name, () => selectLabel(name), { class: "step" }) : name,
+      flow === ownFlow ? stepButton(name, () => selectLabel(name)) : name,
     ];
     const target = ({ target, columns, decides_rows }) => [
       " → ",
@@ -43,13 +43,6 @@ function stoppedNotice({ headline, findings, repairs }) {
 
 function plannedChangeForm(lineage, name, selectLabel) {
   const answer = html("div", { "aria-live": "polite" });
-  const field = (title, input) => html("label", null, html("span", null, title), input);
-  const select = (name, choices) =>
-    html(
-      "select",
-      { name },
-      choices.map(([value, text]) => html("option", { value }, text)),
-    );
   const onsubmit = async (event) => {
     event.preventDefault();
     const query = { flow: name, ...Object.fromEntries(new FormData(event.target)) };
@@ -67,14 +60,13 @@ function plannedChangeForm(lineage, name, selectLabel) {
     }
   };
   const sources = lineage.sources.map(({ step, source }) => [step, source]);
-  const kinds = PLANNED_CHANGES.map((kind) => [kind, kind]);
   return html(
     "form",
     { onsubmit, "aria-label": "What if a source changed?" },
     html("h3", null, "What if a source changed?"),
-    field("Source", select("step", sources)),
-    field("Column", html("input", { name: "column", placeholder: "none: the whole source" })),
-    field("Change", select("kind", kinds)),
+    labelled("Source", dropdown({ name: "step" }, sources)),
+    labelled("Column", html("input", { name: "column", placeholder: "none: the whole source" })),
+    labelled("Change", dropdown({ name: "kind" }, PLANNED_CHANGES)),
     html("button", { type: "submit" }, "Show the impact"),
     answer,
   );

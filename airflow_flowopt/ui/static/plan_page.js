@@ -8,14 +8,13 @@ class PlanPage {
     [this.notices, this.legend] = [html("div"), html("div")];
     this.panel = html("aside", { class: "panel", "aria-label": "Details", tabindex: 0 });
     this.cards = html("div", { class: "cards" }, quiet("Weighing alternatives…"));
-    const names = (plan.names ?? []).map((name) => [name, name]);
     fill(
       root,
       html(
         "header",
         { class: "top" },
         html("div", null, this.headline()),
-        chooser("Flow", names, plan.name, (name) => showPlan(name)),
+        chooser("Flow", plan.names ?? [], plan.name, (name) => showPlan(name)),
         finder(() => this.sides().flatMap((side) => side.boxes), select),
       ),
       this.notices,
@@ -185,13 +184,13 @@ class PlanPage {
     };
     const query = { flow: this.plan.name };
     const history =
-      !EMBEDDED && (await ask("history", query).then(historyCard, failure("Run times")));
+      !EMBEDDED && (await ask("history", query).then(historyCard, failureCard("Run times")));
     const cards = await ask("insights", query).then((found) => {
       this.addDecisions(found.decisions);
       this.precedence = precedenceCard(found.precedence, selectLabel);
       const others = alternativesCard(found.alternatives, selectLabel);
       return [others, frontCard(found.pareto), proposalCard(found)];
-    }, failure("Alternatives"));
+    }, failureCard("Alternatives"));
     const lineage = html("div");
     fill(
       this.cards,
@@ -202,12 +201,10 @@ class PlanPage {
     const shown = await ask("lineage", query).then((found) => {
       this.notices.before(...found.stopped.map(stoppedNotice));
       return found.sources.length > 0 && lineageCard(found, this.plan.name, selectLabel);
-    }, failure("Column lineage"));
+    }, failureCard("Column lineage"));
     fill(lineage, shown);
   }
 }
-
-const failure = (title) => (error) => card(title, quiet(error.message));
 
 function lineOf(box) {
   if (box.engine === "transfer") return box.kind;

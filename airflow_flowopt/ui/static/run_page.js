@@ -78,7 +78,7 @@ class RunPage {
     const draw = (found) => historyCard(found, this.view.run.id);
     fill(
       this.history,
-      await ask("history", { flow: this.view.name }).then(draw, failure("Run times")),
+      await ask("history", { flow: this.view.name }).then(draw, failureCard("Run times")),
     );
   }
 
@@ -109,12 +109,7 @@ class RunPage {
       `${at}: ${state ?? "waiting"}`,
     ]);
     return [
-      chooser(
-        "Flow",
-        names.map((each) => [each, each]),
-        name,
-        choose("flow"),
-      ),
+      chooser("Flow", names, name, choose("flow")),
       chooser("Map index", indexes, map_index, choose("map_index")),
     ];
   }
@@ -137,7 +132,7 @@ class RunPage {
         box
           ? [
               "Step ",
-              button(named.label, () => this.select(named), { class: "step" }),
+              stepButton(named.label, () => this.select(named)),
               `${how}, in task `,
             ]
           : "No step is known to be at fault for the failure of task ",
@@ -166,7 +161,7 @@ class RunPage {
   stepsTable() {
     const estimate = (box, text) => (box.engine === "transfer" ? UNKNOWN : text);
     const rows = this.view.graph.boxes.map((box) => [
-      button(box.label, () => (this.select(box), scrollTo(0, 0)), { class: "step" }),
+      stepButton(box.label, () => (this.select(box), scrollTo(0, 0))),
       statePills(box.run),
       [exactly(box.run.rows_out), isFarOff(box) && [" ", pill("far off", "retrying")]],
       box.engine === "airflow" ? UNKNOWN : estimate(box, about(box.rows_out)),

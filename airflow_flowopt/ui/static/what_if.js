@@ -2,15 +2,11 @@
 
 function numberField(name, title, value, placeholder) {
   const input = html("input", { name, value, placeholder, type: "number", min: 0, step: "any" });
-  return html("label", null, html("span", null, title), input);
+  return labelled(title, input);
 }
 
-function choiceField(name, title, value, choices) {
-  const options = [["", "as it is"], ...choices].map(([key, text]) =>
-    html("option", { value: key, selected: key === value }, text),
-  );
-  return html("label", null, html("span", null, title), html("select", { name }, options));
-}
+const choiceField = (name, title, value, choices) =>
+  labelled(title, dropdown({ name }, [["", "as it is"], ...choices], value));
 
 // `onask` is given the fields that are filled in, and may throw an error for the form to show.
 function whatIfForm(title, fields, onask) {
@@ -61,13 +57,7 @@ function stepForm(box, asked, engines, onask) {
     changesCount &&
       numberField("selectivity", "Selectivity", asked.selectivity, now(box.rows_out / box.rows_in)),
     isAnnotated && choiceField("effect", "Annotation", asked.effect, effects),
-    !isTask &&
-      choiceField(
-        "engine",
-        "Engine",
-        asked.engine,
-        engines.map((name) => [name, name]),
-      ),
+    !isTask && choiceField("engine", "Engine", asked.engine, engines),
   ];
   return whatIfForm("What if this step were otherwise?", fields, onask);
 }

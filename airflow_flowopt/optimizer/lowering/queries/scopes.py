@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.query_trees import Tree, subtrees, with_parts
+from airflow_flowopt.model.schema import identifier
 from airflow_flowopt.model.sql import facts
 from airflow_flowopt.optimizer.lowering.queries.relations import Field, Table
 from airflow_flowopt.optimizer.lowering.queries.syntax import Syntax, Unsplittable
@@ -97,8 +98,7 @@ class Scope:
         if value is None:
             raise Unsplittable(f"a name that is no plain column, '{'.'.join(path)}'")
         for member in members:
-            quoted = member.replace('"', '""')
-            value = self.reading.syntax.expression(f'(a)."{quoted}"', a=value)
+            value = self.reading.syntax.expression(f"(a).{identifier(member)}", a=value)
         return value
 
     def _call(self, tree: Tree) -> Tree:

@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from airflow_flowopt.costs.schedule import Edges, Schedule, contracted, simulate_groups
+from airflow_flowopt.costs.schedule import (
+    Edges,
+    Schedule,
+    contracted,
+    in_degrees,
+    reversed_edges,
+    simulate_groups,
+)
 from airflow_flowopt.model.scheduling import Capacity
 from airflow_flowopt.optimizer.shaping.clustering.bands import banded
 
@@ -29,11 +36,7 @@ class Problem:
 
     @cached_property
     def predecessors(self) -> list[list[int]]:
-        found: list[list[int]] = [[] for _ in self.work]
-        for task, later in enumerate(self.successors):
-            for other in later:
-                found[other].append(task)
-        return found
+        return reversed_edges(self.successors)
 
     @cached_property
     def regions(self) -> list[list[int]]:
@@ -141,10 +144,7 @@ def _levels(tasks: Sequence[int], earlier: Edges) -> list[list[int]]:
 def _chained(problem: Problem, grouping: Grouping, spares_regions: bool) -> Grouping:
     """Joins each group to the next, where neither has another neighbour on that side."""
     successors = contracted(problem.work, problem.successors, grouping)[1]
-    members, waits = members_of(grouping), [0] * len(successors)
-    for later in successors:
-        for group in later:
-            waits[group] += 1
+    members, waits = members_of(grouping), in_degrees(successors)
     following = {g: min(later) for g, later in enumerate(successors) if len(later) == 1}
     # A last task of the DAG does not lead on, whatever the rest of its group does.
     following = {
