@@ -12,7 +12,10 @@ from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.model.plan import Plan, Shape
 from airflow_flowopt.optimizer.lowering import Catalog
 from airflow_flowopt.optimizer.ordering import reordered
-from airflow_flowopt.optimizer.placement import is_open, placed, plan_of, settled
+from airflow_flowopt.optimizer.placement import is_open
+from airflow_flowopt.optimizer.placement.choosing import placed
+from airflow_flowopt.optimizer.placement.plans import plan_of
+from airflow_flowopt.optimizer.placement.reordering import settled
 from airflow_flowopt.optimizer.planning import plan, prepared, rewritten
 from airflow_flowopt.optimizer.precedence import chains, precedence
 from airflow_flowopt.optimizer.sequencing import ranked_orders

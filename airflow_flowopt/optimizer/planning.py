@@ -1,7 +1,10 @@
 """Plans the work inside a shape's segments, with whatever is known of the data by then."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from airflow_flowopt.costs.model import CostModel
 from airflow_flowopt.costs.objectives import estimate
@@ -12,12 +15,14 @@ from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.guards import guarded
 from airflow_flowopt.optimizer.lowering import Catalog, lower
 from airflow_flowopt.optimizer.ordering import Orderer
-from airflow_flowopt.optimizer.placement import Placed, is_open, placed, plan_of, settled
-from airflow_flowopt.optimizer.placement.reasons import moves_for_engines, reasons
+from airflow_flowopt.optimizer.placement import is_open
 from airflow_flowopt.optimizer.refusals import refusals
 from airflow_flowopt.optimizer.rules import RULES, Rule
 from airflow_flowopt.optimizer.rules.order_steps import order_steps
 from airflow_flowopt.optimizer.stages import stages
+
+if TYPE_CHECKING:
+    from airflow_flowopt.optimizer.placement.choosing import Placed
 
 SHARE_CALLS = "share_calls"
 FAULTY_RULE = "the rule would have left it without a column, which is a fault in flowopt"
@@ -45,6 +50,9 @@ def plan(
         context.model if beliefs is None else CostModel(written, cores, catalog.knowledge.models)
     )
     if chosen:
+        from airflow_flowopt.optimizer.placement.plans import plan_of
+        from airflow_flowopt.optimizer.placement.reasons import reasons
+
         found = plan_of(chosen, latest)
         context.decisions.extend(reasons(chosen, found.sites))
     else:
@@ -80,6 +88,10 @@ def prepared(
 def _placed_and_ordered(
     unordered: Graph, ordered: Graph, context: Context, catalog: Catalog
 ) -> tuple[Graph, Placed]:
+    from airflow_flowopt.optimizer.placement.choosing import placed
+    from airflow_flowopt.optimizer.placement.reasons import moves_for_engines
+    from airflow_flowopt.optimizer.placement.reordering import settled
+
     def place(graph: Graph) -> Placed:
         return placed(context.shape, guarded(unordered, graph), context.model, catalog)
 

@@ -1,38 +1,20 @@
-"""Chooses each node's engine, implementation and degree of parallelism, under a policy."""
+"""Chooses each node's engine, implementation and degree of parallelism, under a policy.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+Most flows leave nothing to choose, so the modules that search are imported where they are used.
+"""
 
-from airflow_flowopt.costs.model import CostModel
-from airflow_flowopt.costs.sites import home_of
-from airflow_flowopt.model.graph import Graph
-from airflow_flowopt.model.placement import Move, Placement
-from airflow_flowopt.model.plan import Estimate, NodeEstimate, Plan, Shape
+from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.plan import Plan, Shape
 from airflow_flowopt.model.policy import Policy
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.placement.choosing import Placed, Unmet, placed
-from airflow_flowopt.optimizer.placement.formulation import (
-    LOCAL,
-    PLACE_STEPS,
-    Formulation,
-    Freedom,
-)
 from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS
-from airflow_flowopt.optimizer.placement.reordering import ORDER_FOR_ENGINES, settled
-from airflow_flowopt.optimizer.placement.sizing import sized
 
-__all__ = [
-    "PLACEMENT_RULES",
-    "Placed",
-    "Unmet",
-    "is_open",
-    "placed",
-    "plan_of",
-    "refuse_unmet",
-    "settled",
-]
-
+PLACE_STEPS, ORDER_FOR_ENGINES = "place_steps", "order_for_engines"
 PLACEMENT_RULES = (PLACE_STEPS, CHOOSE_OPTIONS, ORDER_FOR_ENGINES)
+
+
+class Unmet(FlowError):
+    """No plan meets a flow's policy."""
 
 
 def is_open(shape: Shape, catalog: Catalog) -> bool:
@@ -45,51 +27,3 @@ def is_open(shape: Shape, catalog: Catalog) -> bool:
 def refuse_unmet(planned: Plan) -> None:
     if planned.placement.unmet:
         raise Unmet(planned.placement.unmet)
-
-
-def plan_of(chosen: Placed, model: CostModel) -> Plan:
-    """The plan, without its reasons, priced by this model."""
-    shape, catalog = chosen.stated.shape, chosen.stated.catalog
-    graph, priced = chosen.applied_to(chosen.stated.graph), chosen
-    if model is not chosen.stated.model:
-        stated = Formulation(shape, graph, model, catalog, Freedom(sites=chosen.sites))
-        priced = Placed(stated, (0,) * len(graph.nodes))
-    nodes, outcome = _estimates(priced, graph), priced.outcome
-    work = sum(node.seconds for node in nodes.values())
-    task_of = {name: segment.task_id for segment in shape.segments for name in segment.steps}
-    charges = zip(graph.by_name, priced.stated.problem.charges(priced.picks), strict=True)
-    return Plan(
-        shape,
-        graph,
-        Estimate(outcome.seconds, outcome.dollars, work, nodes),
-        sites=sized(chosen.sites, graph, nodes, task_of),
-        placement=Placement(
-            dict(charges), tuple(_moves(priced)), outcome.reliability, chosen.unmet
-        ),
-    )
-
-
-def _estimates(priced: Placed, graph: Graph) -> Mapping[str, NodeEstimate]:
-    model = priced.stated.model
-    found = dict(model.estimates(graph))
-    for node in graph:
-        if (each := priced.chosen[node.name]).site != LOCAL or each.option or home_of(node):
-            is_stated = each.option and (each.option.seconds, each.option.work) != (None, None)
-            is_shared = each.site == LOCAL and not is_stated and not home_of(node)
-            shares = model.parallelism(node) if is_shared else max(each.site.degree, 1)
-            work, dollars = each.charge.seconds * shares, each.charge.dollars
-            found[node.name] = replace(found[node.name], seconds=work, dollars=dollars, startup=0.0)
-    return found
-
-
-def _moves(priced: Placed) -> Iterator[Move]:
-    problem = priced.stated.problem
-    rows, chosen = priced.stated.model.estimates(priced.stated.graph), problem.chosen(priced.picks)
-    for edge in problem.edges:
-        source, target = chosen[edge.producer].site, chosen[edge.consumer].site
-        if source != target:
-            producer, consumer = (problem.units[i].name for i in (edge.producer, edge.consumer))
-            seconds = problem.move(edge, source, target).seconds
-            yield Move(
-                producer, consumer, source.engine, target.engine, rows[producer].rows_out, seconds
-            )

@@ -12,9 +12,9 @@ from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.policy import Policy
 from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.placement import PLACE_STEPS
 from airflow_flowopt.optimizer.placement.formulation import (
     LOCAL,
-    PLACE_STEPS,
     Formulation,
     Freedom,
 )
@@ -23,10 +23,6 @@ from airflow_flowopt.optimizer.placement.problem import Candidate, Outcome, Pick
 from airflow_flowopt.optimizer.placement.solving import Goal, Solver, goal_of
 
 _UP, _DOWN = Context(prec=5, rounding=ROUND_CEILING), Context(prec=5, rounding=ROUND_FLOOR)
-
-
-class Unmet(FlowError):
-    """No plan meets a flow's policy."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from airflow_flowopt.model.placement import Charge, Offer, Site
 from airflow_flowopt.model.plan import Segment, Shape
 from airflow_flowopt.model.policy import DUCKDB, Option
 from airflow_flowopt.optimizer.lowering import Catalog
+from airflow_flowopt.optimizer.placement import PLACE_STEPS
 from airflow_flowopt.optimizer.placement.options import (
     key_of,
     menus_of,
@@ -22,7 +23,6 @@ from airflow_flowopt.optimizer.placement.options import (
 )
 from airflow_flowopt.optimizer.placement.problem import Candidate, Edge, Problem, Task, Unit
 
-PLACE_STEPS = "place_steps"
 LOCAL = Site()
 # An option that nothing is known of is given a run, by being taken to beat the best so far.
 _OPTIMISM = 0.5

@@ -6,10 +6,9 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import Offer, Site
 from airflow_flowopt.model.plan import Decision
 from airflow_flowopt.model.policy import DUCKDB
+from airflow_flowopt.optimizer.placement import ORDER_FOR_ENGINES, PLACE_STEPS
 from airflow_flowopt.optimizer.placement.choosing import Placed
-from airflow_flowopt.optimizer.placement.formulation import PLACE_STEPS
 from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS, menus_of
-from airflow_flowopt.optimizer.placement.reordering import ORDER_FOR_ENGINES
 from airflow_flowopt.optimizer.placement.sizing import MIB
 from airflow_flowopt.optimizer.placement.solving import goal_of
 from airflow_flowopt.optimizer.upstream import overtaken_by

@@ -6,12 +6,12 @@ from dataclasses import replace
 from airflow_flowopt.model.graph import Graph
 from airflow_flowopt.optimizer.context import Context
 from airflow_flowopt.optimizer.ordering import Orderer, reordered
+from airflow_flowopt.optimizer.placement import ORDER_FOR_ENGINES
 from airflow_flowopt.optimizer.placement.choosing import Placed
 from airflow_flowopt.optimizer.placement.formulation import LOCAL
 from airflow_flowopt.optimizer.placement.solving import goal_of
 from airflow_flowopt.optimizer.precedence import Chain, chains, precedence
 
-ORDER_FOR_ENGINES = "order_for_engines"
 _MOST_ROUNDS, _LEAST_GAIN = 4, 1e-4
 
 

@@ -1,7 +1,10 @@
 """Chooses among equivalent Airflow operators, which decides a DAG's tasks and so is shape."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from airflow_flowopt.costs.statistics import Knowledge, StepModel, Variant, variant_name
 from airflow_flowopt.model.flow import FlowSpec
@@ -10,11 +13,13 @@ from airflow_flowopt.model.placement import Charge, Terms
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.model.policy import DUCKDB, Timing
 from airflow_flowopt.optimizer.lowering import Catalog
-from airflow_flowopt.optimizer.placement import Placed, Unmet, placed
+from airflow_flowopt.optimizer.placement import Unmet
 from airflow_flowopt.optimizer.placement.options import key_of, menus_of, operation_with
-from airflow_flowopt.optimizer.placement.reasons import option_reasons
 from airflow_flowopt.optimizer.planning import prepared, rewritten
 from airflow_flowopt.optimizer.shaping.pricing import CORES
+
+if TYPE_CHECKING:
+    from airflow_flowopt.optimizer.placement.choosing import Placed
 
 
 def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
@@ -22,6 +27,8 @@ def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
     open_ = [s.name for s in flow.steps if isinstance(s.operation, Task) and s.operation.option]
     if not (open_ := [name for name in open_ if key_of(flow.by_name[name].operation) in menus]):
         return shape
+    from airflow_flowopt.optimizer.placement.reasons import option_reasons
+
     catalog = Catalog()
     catalog.knowledge = _knowledge(flow, timings)
     if (found := _placed(shape, catalog)).unmet:
@@ -42,6 +49,8 @@ def choose_operators(shape: Shape, timings: Sequence[Timing] = ()) -> Shape:
 
 
 def _placed(shape: Shape, catalog: Catalog) -> Placed:
+    from airflow_flowopt.optimizer.placement.choosing import placed
+
     written, context = prepared(shape, catalog, CORES)
     return placed(shape, rewritten(written, context)[1], context.model, catalog, operators=True)
 
