@@ -180,7 +180,7 @@ class _Split:
         return None
 
     def _worked_by_their_database(self) -> Iterator[str]:
-        """The tables between which the database may run every step, with no row leaving it."""
+        """The tables between which the database may do the work, with only groups leaving it."""
         if len(self._databases) == 1 and not any(map(self._needs_the_worker, self._steps)):
             yield from (step.name for step in self._remote if _database(step))
         for write in (step for step in self._remote if isinstance(step.operation, op.WriteTable)):
@@ -190,14 +190,21 @@ class _Split:
             tables = [step for step in above if _database(step) == _database(write)]
             is_from_tables = not any(isinstance(step.operation, op.Read) for step in above)
             has_source = any(_database(step) for step in above if step is not write)
-            if all(map(_suits_a_database, above)) and (
+            if all(map(self._is_light_here, above)) and (
                 tables[1:] or (is_from_tables and has_source)
             ):
                 yield from (step.name for step in tables)
 
     def _needs_the_worker(self, step: Step) -> bool:
         is_handed_in = any(name not in self._segment.steps for name in step.inputs)
-        return is_handed_in or isinstance(step.operation, op.Read) or not _suits_a_database(step)
+        return is_handed_in or isinstance(step.operation, op.Read) or not self._is_light_here(step)
+
+    def _is_light_here(self, step: Step) -> bool:
+        """A pure function on a summary costs less to repeat than a task costs to start."""
+        if _suits_a_database(step):
+            return True
+        is_pure = all(function.effect == "pure" for function in op.functions_in(step.operation))
+        return is_pure and not step.hints.engine and _sees_only_groups(self._flow, step)
 
     def _is_remote(self, step: Step) -> bool:
         if isinstance(file := step.operation, op.Read | op.Write):
@@ -210,6 +217,15 @@ class _Split:
 
 def _database(step: Step) -> str | None:
     return step.operation.conn_id if isinstance(step.operation, _TABLES) else None
+
+
+def _sees_only_groups(flow: FlowSpec, last: Step) -> bool:
+    grouped: set[str] = set()
+    for step in flow.steps:
+        is_after = bool(step.inputs) and grouped.issuperset(step.inputs)
+        if is_after or isinstance(step.operation, op.Aggregate):
+            grouped.add(step.name)
+    return last.name in grouped
 
 
 def _suits_a_database(step: Step) -> bool:
