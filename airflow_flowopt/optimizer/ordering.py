@@ -119,9 +119,6 @@ def chain_objective(shape: Shape) -> str:
     return "bottleneck" if shape.flow.objective in ("bottleneck", "throughput") else "sum"
 
 
-goal_of = chain_objective
-
-
 def reordered(graph: Graph, chain: Chain, order: Sequence[int]) -> Graph:
     previous = chain[0].node.inputs[chain[0].side]
     in_place_of = {}
