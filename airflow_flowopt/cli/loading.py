@@ -39,7 +39,7 @@ def load_flow(arguments: Namespace) -> Flow:
 def load_flows(file: Path, only: str | None = None) -> list[Flow]:
     flows = {flow.id: flow for flow in _flows_in(file)}
     if not flows:
-        raise NoFlow(f"'{file}' makes no Flow.")
+        raise NoFlow(f"'{file}' makes no Flow. For an ordinary DAG, see `flowopt advise`.")
     if only is not None and only not in flows:
         raise FlowError(f"'{file}' has no flow '{only}'.{suggest(only, flows)}")
     return [flow for flow in flows.values() if only in (None, flow.id)]

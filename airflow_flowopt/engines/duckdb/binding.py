@@ -17,6 +17,7 @@ from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.sql import facts
 
 _UNKNOWN_COLUMN = re.compile(r'(?:Referenced (?:column|table)|a column named) "([^"]+)"')
+_TEXT_MISUSED = re.compile(r".*(?:No function matches|Cannot compare values).*\bVARCHAR\b")
 _AGGREGATES = re.compile("must appear in the GROUP BY|cannot contain aggregates")
 
 
@@ -57,6 +58,11 @@ def explained(error: duckdb.Error) -> FlowError:
     cause = re.sub(r"(source column .*)@\S+", r"\1", cause_of(error))
     if isinstance(error, duckdb.BinderException) and '"NULL"' in cause:
         cause += "\nA column that has no values has no type. Declare it: read(..., types={...})."
+    elif isinstance(error, duckdb.BinderException) and _TEXT_MISUSED.match(cause):
+        cause += (
+            "\nA file's column is text if even one value fits no other type. Declare the type, "
+            "as in read(..., types={'amount': 'DOUBLE'}), and the error will name that value."
+        )
     return FlowError(cause)
 
 
