@@ -1,5 +1,5 @@
 # A trial setup on one machine: `docker compose up --build`, then http://127.0.0.1:8080.
-# See docs/spark.md. Set FLOWOPT_PASSWORD if the machine has other users.
+# See docs/configuration.md. Set FLOWOPT_PASSWORD if the machine has other users.
 
 x-flowopt: &flowopt
   build: .

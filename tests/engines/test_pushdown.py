@@ -317,22 +317,6 @@ def test_several_firsts_stay_so_that_they_come_from_one_row(here, db, flow):
     )
 
 
-def test_the_manuals_flow_is_one_statement(here, postgres, monkeypatch, capsys, no_moves):
-    from airflow_flowopt.cli.main import main
-    from tests.test_manual import examples
-
-    monkeypatch.setenv("AIRFLOW_CONN_SHOP", postgres.url)
-    postgres.execute(
-        "CREATE TABLE orders AS SELECT DATE '2026-01-01' + n % 2 AS day, 'north' AS region, "
-        "n AS amount FROM generate_series(1, 4) AS n; "
-        "CREATE TABLE revenue (day date, region text, revenue bigint)"
-    )
-    flow = here.file(examples("docs/engines.md")[0])
-    main(["run", flow, "--date", "2026-01-01", "--engine", "postgres"])
-    assert postgres.rows("TABLE revenue") == [(date(2026, 1, 1), "north", 6)]
-    assert "".join(capsys.readouterr()).count("postgres: ") == 1
-
-
 def test_an_index_serves_a_filter_and_no_count_reads_the_whole_table(here, postgres, flow):
     postgres.execute(
         "CREATE TABLE big AS SELECT n, 'k' || n AS key FROM generate_series(1, 250000) AS n; "

@@ -1,18 +1,12 @@
 """Placement with real engines: what a catalog tells it, and what a run keeps and learns."""
 
-import json
-import re
-from pathlib import Path
-
 import pytest
 
 from airflow_flowopt import FlowError
-from airflow_flowopt.cli.main import main
 from airflow_flowopt.costs.statistics import Observation
 from airflow_flowopt.runtime.placing import _attributed
 from tests.placement.test_engines_in_plans import CLUSTER, Sized, costly, planned
 
-MANUAL = Path(__file__).parents[2] / "docs/placement.md"
 SALES = """
     CREATE TABLE sales AS
     SELECT n AS id, n % 100 AS shop, n / 100 % 4 AS product, n % 365 AS day
@@ -70,13 +64,3 @@ def test_duckdb_is_told_when_it_must_spill(here, monkeypatch):
     rows = flow.sql("SELECT range AS n, current_setting('threads') AS threads FROM range(2)")
     assert here.result(rows.hint(rows=1e8).sort("n")) == [(0, 1), (1, 1)]
     assert any("spills to disk, on 1 of 4 threads" in line for line in here.log)
-
-
-def test_the_flows_of_the_manual_run(here, capsys):
-    functions, operators = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    (here.folder / "in.csv").write_text("text\nabba\n")
-    main(["run", here.file(functions)])
-    assert (here.folder / "out.csv").read_text() == "text,n\nabba,2\n"
-    capsys.readouterr()
-    main(["explain", here.file(operators), "--json"])
-    assert json.loads(capsys.readouterr().out)["choices"] == {"render": "cluster@8"}

@@ -1,7 +1,6 @@
 """`flowopt advise` and `flowopt lock` on ordinary DAGs."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -138,9 +137,3 @@ def test_history_informs_advice_but_changes_the_dag_only_through_a_lock(trial, c
     path.write_text(TIMED.replace("range(6)", "range(7)"))
     with pytest.warns(UserWarning, match="stale: added 'wait__6'"):
         assert len(tasks()) == 9
-
-
-def test_the_manuals_example_is_rewritten_as_it_says(here):
-    page = (Path(__file__).parents[2] / "docs/existing-dags.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
-    assert names["dag"].task_ids == ["load"]

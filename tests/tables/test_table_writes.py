@@ -1,15 +1,12 @@
 """Replace, append and upsert: whole or not at all, and with the table otherwise as it was."""
 
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date
 
 import pytest
 
 from airflow_flowopt import udf
-from airflow_flowopt.cli.main import main
 from airflow_flowopt.model.errors import FlowError
 from benchmarks.harness.waiting import wait_until
-from tests.test_manual import examples
 
 DAYS = (
     "CREATE TABLE t (day int, v text, PRIMARY KEY (day, v)); "
@@ -230,15 +227,3 @@ def test_a_condition_that_varies_is_refused_when_the_dag_is_built(here):
     flow.read("x.csv").write_table("t", conn_id="db", mode="replace", where="random() < 0.5")
     with pytest.raises(FlowError, match="same rows each time"):
         flow.spec()
-
-
-def test_the_manuals_flow_runs(here, postgres, monkeypatch):
-    postgres.execute(
-        "CREATE SCHEMA shop; CREATE TABLE shop.orders (day date, city text, amount numeric); "
-        "INSERT INTO shop.orders VALUES ('2026-01-01', 'Rome', 1.5), ('2026-01-01', 'Rome', 2), "
-        "('2026-01-02', 'Rome', 9)"
-    )
-    monkeypatch.setenv("AIRFLOW_CONN_SHOP", postgres.url)
-    for _ in range(2):
-        main(["run", here.file(examples("docs/tables.md")[0]), "--date", "2026-01-01"])
-    assert held(postgres, "sales") == [(date(2026, 1, 1), "Rome", 3.5)]

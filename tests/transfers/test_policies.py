@@ -4,13 +4,11 @@ import errno
 import re
 from contextlib import nullcontext
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 from airflow.sdk import DAG
 from airflow.sdk.definitions.retry_policy import ExceptionRetryPolicy, RetryAction, RetryRule
 from airflow.sdk.exceptions import AirflowTaskTimeout
-from upath import UPath
 
 from airflow_flowopt import FlowError, one_of, udf
 from airflow_flowopt.cli.main import main
@@ -21,7 +19,6 @@ from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.operators.recovering import PolicyOfTheFile
 from airflow_flowopt.runtime.policies.faults import kind_of
 from airflow_flowopt.runtime.policies.recovering import Recovering
-from airflow_flowopt.runtime.policies.rules import read_policies
 
 
 @pytest.fixture
@@ -211,12 +208,6 @@ def test_where_no_rule_applies_the_authors_retry_policy_does(policies):
     decision = airflows_decision(AirflowTaskTimeout("a row's value"), authors=authors)
     assert decision.action == RetryAction.FAIL
     assert decision.reason == "timeout fault in 'task', transfers rule 1: no retry"
-
-
-def test_the_manuals_policies_are_valid(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/recovery-policies.md").read_text()
-    (tmp_path / "a.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    assert read_policies(UPath(tmp_path / "a.yaml")).transfers
 
 
 @pytest.mark.parametrize("is_allowed", [True, False])

@@ -1,7 +1,6 @@
 """YAML's traps give the right value, and every fault gives its line."""
 
 import re
-from pathlib import Path
 
 import pytest
 
@@ -136,10 +135,3 @@ def test_the_limits_hold_in_python_too(here):
             rows = rows.limit(1)
     deep = "abs(" * limits.SQL_DEPTH + "n" + ")" * limits.SQL_DEPTH
     assert here.result(here.table(here.flow(), n=[-1]).derive(n=deep)) == [(1,)]
-
-
-def test_the_manual_states_the_limits():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
-    assert dict(re.findall(r"\| `(\w+)` \| ([\d,]+)", page)) == {
-        name: f"{value:,}" for name, value in vars(limits).items() if name.isupper()
-    }

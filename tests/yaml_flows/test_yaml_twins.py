@@ -16,7 +16,6 @@ from airflow_flowopt.authoring.steps import Rows
 from airflow_flowopt.authoring.yaml_flows import functions, steps
 from airflow_flowopt.authoring.yaml_flows.language import FlowFile, json_schema
 from airflow_flowopt.cli.loading import load_flows
-from airflow_flowopt.cli.main import main
 from airflow_flowopt.model.serialization import to_json
 
 ROOT = Path(__file__).parents[2]
@@ -269,23 +268,3 @@ def test_the_example_runs(here):
     ]
     (bad,) = (here.folder / "bad_orders.csv").read_text().splitlines()[1:]
     assert bad.startswith('orders.csv,6,"1005,044,') and "'amount' does not fit" in bad
-
-
-def test_every_command_takes_the_manuals_flow(here, capsys):
-    text = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/yaml.md").read_text(), re.DOTALL)[1]
-    file = here.file(text, "complaints.yml")
-    here.file("def is_angry(text: str) -> bool: return 'broken' in text", "scoring.py")
-    here.file("product_id,name\n1,kettle\n", "products.csv")
-    (here.folder / "posts").mkdir()
-    here.file("product_id,text\n1,broken lid\n1,fine\n2,broken\n", "posts/2026-01-01.csv")
-    for command in ("run", "explain", "verify", "profile"):
-        main([command, file, "--date", "2026-01-01"])
-    assert (here.folder / "out/2026-01-01.csv").read_text() == "name,complaints\nkettle,1\n"
-    main(["lock", file])
-    here.file(f"# Moved down a line.\n{text}", "complaints.yml")
-    main(["lock", file, "--check"])
-    assert "complaints: complaints.flowopt.lock is up to date" in capsys.readouterr().out
-    here.file(text.replace("by: name", "by: product_id"), "complaints.yml")
-    with pytest.raises(SystemExit):
-        main(["lock", file, "--check"])
-    assert "stale" in capsys.readouterr().err
