@@ -17,6 +17,7 @@ from benchmarks.harness.client import Airflow, Run
 from benchmarks.harness.command import FLOWOPT
 from benchmarks.harness.dag_files import EXAMPLES, files_in
 from benchmarks.harness.server import isolated_environment, running_airflow
+from benchmarks.harness.waiting import wait_until
 from benchmarks.release.expecting import expect, output_of
 
 ORDERS = EXAMPLES / "orders.yaml"
@@ -61,9 +62,19 @@ def _check_under_airflow(folder: Path, static: Path) -> None:
     with running_airflow(dag_files | files_in(EXAMPLES, "yaml_flows.py")) as airflow:
         listed = [each["package_name"] for each in airflow.get("/providers")["providers"]]
         expect("airflow-flowopt" in listed, f"Airflow lists only the providers {listed}.")
+        _expect_example_loaded(airflow)
         run = airflow.trigger("orders", {"folder": str(folder)}).wait()
         _expect_spending(folder)
         _check_tab(airflow, run, static)
+
+
+def _expect_example_loaded(airflow: Airflow) -> None:
+    """A YAML flow that cannot be loaded becomes a DAG of another id, and no import error."""
+    (found,) = wait_until(
+        lambda: airflow.get("/dags")["dags"] or airflow.get("/importErrors")["import_errors"],
+        "the example to be parsed",
+    )
+    expect(found.get("dag_id") == "orders", f"The example did not load: {found}")
 
 
 def _check_tab(airflow: Airflow, run: Run, static: Path) -> None:
