@@ -56,3 +56,29 @@ def test_a_union_of_sums_keeps_every_digit(here, postgres, flow):
     )
     rows = here.both_ways(whole.union(cents, again).filter("a > 1"), ordered=False)
     assert rows == [(Decimal("1.25"), Decimal("2.5")), (3, 6), (3, 6)]
+
+
+def types_of(here):
+    return {field.name: (field.type.precision, field.type.scale) for field in here.output().schema}
+
+
+def test_a_parquet_file_has_one_type_whatever_the_days_values(here, postgres, flow):
+    postgres.execute("ALTER TABLE cents ADD declared numeric(20, 2) DEFAULT 1")
+    rows = flow.read_table("cents", conn_id="db").derive(twice="x * 2", cast="x::DECIMAL(20, 3)")
+    rows = flow.sql("WITH a AS (SELECT *, twice + 1 AS odd FROM r) SELECT * FROM a", r=rows)
+    rows.aggregate(
+        by=["x", "cast"], odd="sum(odd)", own="sum(x::DECIMAL(9, 4))", declared="sum(declared)"
+    ).write("out.parquet")
+    steady = {"x": (38, 9), "cast": (20, 3), "odd": (38, 9), "own": (38, 4), "declared": (38, 2)}
+    for values, as_written in ([], False), (["3"], True), (["1.125"], False):
+        postgres.execute("DELETE FROM cents")
+        postgres.execute("INSERT INTO cents SELECT unnest(%s::numeric[])", [values])
+        here.run(flow, as_written=as_written)
+        assert types_of(here) == steady
+        assert here.rows() == [(x, x, x * 2 + 1, x, 1) for x in map(Decimal, values)]
+
+
+def test_a_parquet_file_gets_more_places_if_a_value_has_them(here, postgres, flow):
+    postgres.execute("INSERT INTO cents VALUES (0.000000000001)")
+    assert here.result(flow.read_table("cents", conn_id="db")) == [(Decimal("1e-12"),)]
+    assert types_of(here) == {"x": (38, 12)}

@@ -9,6 +9,7 @@ from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, Server, answer, value
 from airflow_flowopt.engines.postgres.types import PgColumn, PgType
 from airflow_flowopt.model.errors import FlowError, suggest
+from airflow_flowopt.model.query_trees import Tree, subtrees
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.model.tables import MissingTable, spellings
 
@@ -84,6 +85,11 @@ class Source:
     def schema(self) -> Schema:
         return tuple(Column(column.name, column.local) for column in self.columns)
 
+    @property
+    def open_numbers(self) -> list[str]:
+        """The columns whose values have to show which DECIMAL holds them."""
+        return [column.name for column in self.columns if column.type.element is None]
+
     def select(self, names: Sequence[str]) -> str:
         return f"SELECT {', '.join(map(identifier, names))} FROM {self.relation} AS source"
 
@@ -147,12 +153,23 @@ def sample_of(connection: Connection, name: str, rows: int) -> tuple[str, float]
 def may_write(connection: Connection, source: Source) -> bool:
     """Whether it calls a volatile function or locks rows: the planner inlines any other WITH."""
     probe = f"WITH flowopt_probe AS NOT MATERIALIZED (SELECT FROM {source.relation} AS source)"
-    plan = value(connection, f"EXPLAIN (FORMAT JSON) {probe} TABLE flowopt_probe")[0]["Plan"]
-    return bool(plan.get("CTE Name") == "flowopt_probe")
+    return bool(
+        _plan(connection, f"{probe} TABLE flowopt_probe").get("CTE Name") == "flowopt_probe"
+    )
+
+
+def uses_workers(connection: Connection, query: str) -> bool:
+    """Whether the server would share it among several processes."""
+    return any("Workers Planned" in part for part in subtrees(_plan(connection, query)))
 
 
 def _estimate(connection: Connection, query: str) -> float:
-    return float(value(connection, f"EXPLAIN (FORMAT JSON) {query}")[0]["Plan"]["Plan Rows"])
+    return float(_plan(connection, query)["Plan Rows"])
+
+
+def _plan(connection: Connection, query: str) -> Tree:
+    plan: Tree = value(connection, f"EXPLAIN (FORMAT JSON) {query}")[0]["Plan"]
+    return plan
 
 
 def _checked(source: Source) -> Source:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 
 from airflow_flowopt.engines.duckdb.session import Session
-from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.engines.postgres.catalog import Source
 from airflow_flowopt.engines.postgres.decoding import is_final
 from airflow_flowopt.engines.postgres.deleting import delete
 from airflow_flowopt.engines.postgres.download import copy_out, download
+from airflow_flowopt.engines.postgres.number_files import write_steadily
 from airflow_flowopt.engines.postgres.server import Connection, Server
 from airflow_flowopt.engines.postgres.targets import Target, target_of
 from airflow_flowopt.engines.postgres.upload import copy_in
@@ -24,12 +24,14 @@ def table_to_file(
     server: Server, source: Source, path: str, format: str, options: WriteOptions, session: Session
 ) -> int:
     schema, codec = source.schema, options.compression
-    if format == "parquet" and codec in _CODECS and all(is_final(c.type) for c in schema):
+    measured = [name.lower() for name in source.open_numbers]
+    is_as_stored = not measured and all(is_final(column.type) for column in schema)
+    if format == "parquet" and codec in _CODECS and is_as_stored:
         names = [column.name for column in schema]
         with server.reading() as line:
             return copy_out(line, source.sql, schema, session, path, codec or "snappy", names)
     rows = download(server, source.sql, schema, session)
-    return write(session.connection, rows.sql, schema, path, format, options)
+    return write_steadily(session, rows.sql, measured, path, format, options)
 
 
 def can_pipe(source: Source, write: WriteTable, target: Target) -> bool:

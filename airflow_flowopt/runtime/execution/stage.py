@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from airflow_flowopt.engines.duckdb.session import Saved
 from airflow_flowopt.engines.duckdb.translation import named
-from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, Skipped
 from airflow_flowopt.model.files import shown, write_format
@@ -35,6 +34,7 @@ from airflow_flowopt.runtime.locations import is_local
 from airflow_flowopt.runtime.purse import Purse
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 from airflow_flowopt.runtime.recovery.resumption import Resumption
+from airflow_flowopt.runtime.tables.file_outputs import write_file
 from airflow_flowopt.runtime.tables.letting_go import let_go_before
 from airflow_flowopt.runtime.tables.outputs import TableOutputs
 from airflow_flowopt.runtime.workplace import Workplace
@@ -245,8 +245,9 @@ class Stage:
             query = self._place.program.interceptor.written(
                 node, named(query, node.reads[0]), session
             )
-            schema = session.describe(query)
-            rows = write(session.connection, query, schema, staged.path, kind, operation.options)
+            databases = self._place.catalog.databases
+            step = databases.flow.by_name[node.step]
+            rows = write_file(step, query, staged.path, kind, databases, session)
             return Relation("", rows, ready=True)
 
         result = self._evaluator.consume(node.inputs[0], written, by=node)

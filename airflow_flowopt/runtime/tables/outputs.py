@@ -138,5 +138,4 @@ class TableOutputs:
     def _writer(self) -> "TableWriter":
         from airflow_flowopt.runtime.tables.writer import TableWriter
 
-        place = self._place
-        return TableWriter(place.catalog, place.session, place.host, place.run, place.folder)
+        return TableWriter.of(self._place)

@@ -1,10 +1,12 @@
 """Follows a column of a table through a flow's steps, by the names that it has in each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from sqlglot import exp
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec, Step
-from airflow_flowopt.model.sql import facts
+from airflow_flowopt.model.sql import facts, parsed
 
 
 def is_used(flow: FlowSpec, source: str, column: str) -> bool:
@@ -24,13 +26,29 @@ def names_at(flow: FlowSpec, source: str, column: str, write: str) -> set[str]:
     return {name for step, name in _arrivals(flow, source, column) if step.name == write}
 
 
-def _arrivals(flow: FlowSpec, source: str, column: str) -> Iterator[tuple[Step, str]]:
+def names_made_from(flow: FlowSpec, source: str, column: str, write: str) -> set[str]:
+    """As `names_at`, with the columns that SQL computes from it without a cast."""
+    return {name for step, name in _arrivals(flow, source, column, _spread) if step.name == write}
+
+
+def tables_above(flow: FlowSpec, write: Step) -> list[Step]:
+    above = flow.upstream(write.inputs)
+    return [s for s in flow.steps if s.name in above and isinstance(s.operation, op.ReadTable)]
+
+
+def _arrivals(
+    flow: FlowSpec,
+    source: str,
+    column: str,
+    passed: Callable[[op.Operation, int, str], set[str]] | None = None,
+) -> Iterator[tuple[Step, str]]:
     names = {source: {column.lower()}}
     for step in flow.steps:
         for side, given in enumerate(step.inputs):
             for name in sorted(names.get(given, ())):
                 yield step, name
-                names.setdefault(step.name, set()).update(_passed(step.operation, side, name))
+                onward = (passed or _passed)(step.operation, side, name)
+                names.setdefault(step.name, set()).update(onward)
 
 
 def _passed(operation: op.Operation, side: int, name: str) -> set[str]:
@@ -54,6 +72,32 @@ def _passed(operation: op.Operation, side: int, name: str) -> set[str]:
         case op.Explode(column):
             return {name} - {column.lower()}
     return {name}
+
+
+def _spread(operation: op.Operation, side: int, name: str) -> set[str]:
+    names, made = _passed(operation, side, name), list[tuple[str, exp.Expr | None]]()
+    match operation:
+        case op.Aggregate(measures=measures):
+            trees = ((column, parsed(f"SELECT {sql}")) for column, sql in measures)
+            return names | {column.lower() for column, tree in trees if _takes(tree, {name})}
+        case op.Derive(assignments):
+            names = {name}
+            for part in (part for part in assignments if part.column):
+                tree = parsed(f"SELECT {part.value}") if isinstance(part.value, str) else None
+                made.append((part.column or "", tree))
+        case op.Query(sql) if query := parsed(sql):
+            names = {name}
+            aliases = sorted(query.find_all(exp.Alias), key=lambda alias: -alias.depth)
+            made = [(alias.alias, alias) for alias in aliases]
+    for column, tree in made:
+        (names.add if _takes(tree, names) else names.discard)(column.lower())
+    return names
+
+
+def _takes(tree: exp.Expr | None, names: set[str]) -> bool:
+    """Whether one of these columns reaches an expression's result without a cast."""
+    parts = tree.walk(prune=lambda part: isinstance(part, exp.Cast)) if tree else ()
+    return any(isinstance(part, exp.Column) and part.name.lower() in names for part in parts)
 
 
 def _looks_at(operation: op.Operation, name: str) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
-from airflow_flowopt.engines.duckdb.session import Saved, Session
+from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.postgres.fitting import refusals
 from airflow_flowopt.engines.postgres.in_place import backend_of, decline_if_linked, write_in_place
 from airflow_flowopt.engines.postgres.numerics import may_follow_values
@@ -28,7 +29,10 @@ from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.store import Store
 from airflow_flowopt.runtime.tables.once import Once
-from airflow_flowopt.runtime.tables.usage import names_at
+from airflow_flowopt.runtime.tables.usage import names_at, tables_above
+
+if TYPE_CHECKING:
+    from airflow_flowopt.runtime.workplace import Workplace
 
 # For a write beside an open one of the same task, which the server cannot see to be a deadlock.
 _IMPATIENT = "SET LOCAL lock_timeout = '1s'"
@@ -50,9 +54,9 @@ class TableWriter:
         self._open: list[int] = []
         """The servers' processes that hold a write which is yet to commit."""
 
-    def write(self, step: Step, rows: Saved) -> int:
-        """All at once, for rows that are stored already."""
-        return self.stream(step, rows.sql, rows.path)
+    @classmethod
+    def of(cls, place: "Workplace") -> "TableWriter":
+        return cls(place.catalog, place.session, place.host, place.run, place.folder)
 
     def stream(
         self, step: Step, query: str, key: str = "", confirm: Callable[[], None] = lambda: None
@@ -165,9 +169,8 @@ class TableWriter:
         """By the flow's steps, and not by its plan, so that every plan creates the same table."""
         databases = self._catalog.databases
         flow, found = databases.flow, dict[str, list[PgColumn]]()
-        above = map(flow.by_name.__getitem__, sorted(flow.upstream(write.inputs)))
         is_measured = False
-        for read in (step for step in above if isinstance(step.operation, op.ReadTable)):
+        for read in tables_above(flow, write):
             source, numbers = databases.outline(read)
             is_measured |= bool(numbers)
             for column in source.columns:

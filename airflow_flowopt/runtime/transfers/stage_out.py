@@ -55,7 +55,7 @@ def _publisher(place: Workplace, step: Step, content: Saved, is_first: bool) -> 
         return partial(_publish_file, place, step, place.catalog.location(step.operation), content)
     from airflow_flowopt.runtime.tables.writer import TableWriter
 
-    writer = TableWriter(place.catalog, place.session, place.host, place.run, place.folder)
+    writer = TableWriter.of(place)
     said = f"wrote {content.rows:,} rows to {writer.rendered(step).name}"
     key, pending = content.checksum, None
     if not is_first and writer.earlier(step, key) is None:
