@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 
+from airflow_flowopt.engines.protocol import Declined
+
 Signature = tuple[str, ...]
 """DuckDB's name of a function, then the families of its arguments."""
 
@@ -114,3 +116,6 @@ class Dialect:
     """Whether a common table is sure to be computed once, however often it is used."""
     fence: str = ""
     """Ends a subquery whose expressions the engine is not to copy into the query around it."""
+
+    def unlisted(self, what: str) -> Declined:
+        return Declined(f"{what} is not known to give DuckDB's answer on {self.name}")

@@ -100,13 +100,13 @@ class Expressions:
             case "BOUND_AGGREGATE":
                 return self._aggregate(tree, tree["aggregate_type"] == "DISTINCT", "")
             case "VALUE_CONSTANT":
-                raise self._unlisted(f"a constant of the type {kind}")
-        raise self._unlisted(tree["type"].removeprefix("OPERATOR_").replace("_", " "))
+                raise self._dialect.unlisted(f"a constant of the type {kind}")
+        raise self._dialect.unlisted(tree["type"].removeprefix("OPERATOR_").replace("_", " "))
 
     def window(self, tree: Tree, given: Sequence[Key]) -> Field:
         """`given` is the order in which rows arrive, which a window without one goes by."""
         if tree["exclude_clause"] != "NO_OTHER":
-            raise self._unlisted("a window with EXCLUDE")
+            raise self._dialect.unlisted("a window with EXCLUDE")
         groups = [self.keyed("group", self.field(part)).sql for part in tree["partitions"]]
         keys = list(map(self.key, tree["orders"]))
         by_place = goes_by_place(tree)
@@ -141,7 +141,7 @@ class Expressions:
             types = ", ".join(dict.fromkeys(argument.type for argument in arguments))
             what = f"`{_SHOWN.get(name, name)}`" + (f" on {types}" if types else "")
             what += f" to {kind}" if name in ("cast", "try_cast") else ""
-            raise self._unlisted(what + (" with these arguments" if template else ""))
+            raise self._dialect.unlisted(what + (" with these arguments" if template else ""))
         if len(sql) > _LONGEST:
             raise Declined(f"its SQL would be too long for {self._dialect.name}")
         return Value(sql, kind)
@@ -158,7 +158,7 @@ class Expressions:
 
     def _case(self, tree: Tree) -> Value:
         if self._dialect.type_name(kind := type_of(tree)) is None:
-            raise self._unlisted(f"CASE on {kind}")
+            raise self._dialect.unlisted(f"CASE on {kind}")
         branches = (
             f"WHEN {self.value(check['when_expr'])} THEN {self.value(check['then_expr'])}"
             for check in tree["case_checks"]
@@ -169,7 +169,7 @@ class Expressions:
         """`x IN [...]`, for which a NULL in the list counts for nothing."""
         value, texts = self.value(tested), self._binder.constants(members)
         if texts is None or value.type == "INTERVAL":
-            raise self._unlisted("a search in a list that is not constant")
+            raise self._dialect.unlisted("a search in a list that is not constant")
         if constants := [self._constant(text, value.type) for text in texts if text is not None]:
             return self.call("in", [value, *constants], "BOOLEAN")
         return Value(f"CASE WHEN {value} IS NOT NULL THEN FALSE END", "BOOLEAN")
@@ -177,9 +177,9 @@ class Expressions:
     def _aggregate(self, tree: Tree, distinct: bool, over: str) -> Value:
         name = name_of(tree) if tree["children"] else "count_star"
         if (tree.get("order_bys") or {}).get("orders"):
-            raise self._unlisted(f"`{name}` in an order")
+            raise self._dialect.unlisted(f"`{name}` in an order")
         if tree.get("state_export", "NONE") != "NONE":
-            raise self._unlisted("EXPORT_STATE")
+            raise self._dialect.unlisted("EXPORT_STATE")
         if condition := tree.get("filter") or tree.get("filters"):
             over = f" FILTER (WHERE {self.value(condition)}){over}"
         arguments = list(map(self.value, tree["children"]))
@@ -191,13 +191,10 @@ class Expressions:
             offset = tree.get(f"{side}_expr")
             rows = self.value(offset).constant if offset else "0"
             if tree[side] not in _BOUNDS or not (rows or "").isdigit():
-                raise self._unlisted("a window frame other than a constant number of rows")
+                raise self._dialect.unlisted("a window frame other than a constant number of rows")
             bounds.append(_BOUNDS[tree[side]].format(rows))
         by_value = "CURRENT_ROW_RANGE" in (tree["start"], tree["end"])
         return f"{'RANGE' if by_value else 'ROWS'} BETWEEN {' AND '.join(bounds)}"
-
-    def _unlisted(self, what: str) -> Declined:
-        return Declined(f"{what} is not known to give DuckDB's answer on {self._dialect.name}")
 
 
 def goes_by_place(window: Tree) -> bool:

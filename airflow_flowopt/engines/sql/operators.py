@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_flowopt.engines.duckdb.translation import POSITION
-from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.engines.sql.binding import Binder, input_of, name_of, type_of
 from airflow_flowopt.engines.sql.dialect import Value
 from airflow_flowopt.engines.sql.expressions import Expressions, columns_read, goes_by_place
@@ -61,7 +60,7 @@ class Operators:
             what = {"GET": "a table function", "DUMMY_SCAN": "a SELECT without FROM"}.get(
                 kind, kind
             )
-            raise self._unlisted(what.replace("_", " "))
+            raise self._dialect.unlisted(what.replace("_", " "))
         return write(plan, *map(self.rows, plan["children"]))
 
     def _over(self, rows: Rows, trees: object) -> tuple[Rows, Expressions]:
@@ -94,7 +93,7 @@ class Operators:
     def _aggregate(self, plan: Tree, rows: Rows) -> Rows:
         groups, measures = plan.get("groups", []), plan.get("expressions", [])
         if len(plan.get("grouping_sets", ())) > 1:
-            raise self._unlisted("GROUPING SETS")
+            raise self._dialect.unlisted("GROUPING SETS")
         rows, over = self._over(rows, [groups, measures])
         keys = [over.keyed("group", over.field(tree)) for tree in groups]
         if not all(map(columns_read, groups)):  # After GROUP BY, a constant means a position.
@@ -104,7 +103,9 @@ class Operators:
         # `first` of rows in no order is any of them.
         picks = [name_of(tree) == "first" and not tree.get("filter") for tree in measures]
         if sum(picks) > 1 and self._authors_pick:
-            raise self._unlisted("`first` of several columns, which must come from one row,")
+            raise self._dialect.unlisted(
+                "`first` of several columns, which must come from one row,"
+            )
         values = [
             over.field({**tree, "qname": {"path": ["any"]}} if pick and not rows.order else tree)
             for tree, pick in zip(measures, picks, strict=True)
@@ -155,7 +156,7 @@ class Operators:
             if count["type"] == "CONSTANT_VALUE" and count["constant_integer"] < 2**31:
                 clauses.append(f"{word} {int(count['constant_integer'])}")
             elif count["type"] != "UNSET":
-                raise self._unlisted(f"{word} by anything but a constant below 2^31")
+                raise self._dialect.unlisted(f"{word} by anything but a constant below 2^31")
         limited = replace(rows, tail=" ".join(clauses), closed=True, settled=False)
         return self._composer.nested(limited)
 
@@ -184,7 +185,7 @@ class Operators:
         if on and how in _JOINS:
             return replace(both, source=f"{left.source} {_JOINS[how]} {right.source} ON {on}")
         if not on or how not in ("SEMI", "ANTI"):
-            raise self._unlisted("this kind of subquery")
+            raise self._dialect.unlisted("this kind of subquery")
         both = replace(both, fields=left.fields)
         if words := self._dialect.semi_joins.get(how):
             return replace(both, source=f"{left.source} {words} {right.source} ON {on}")
@@ -213,13 +214,13 @@ class Operators:
         right = self._composer.nested(replace(self.rows(plan["children"][1]), order=()))
         (test, *more), wanted = plan["conditions"], demanded.get(len(left.fields))
         if more or wanted is None or test["comparison"] != "COMPARE_EQUAL":
-            raise self._unlisted("this kind of subquery")
+            raise self._dialect.unlisted("this kind of subquery")
         ours, theirs = self._sides(test, left, right)
         exists = f"EXISTS (SELECT 1 FROM {right.source}"
         tests = [f"{exists} WHERE {self._conditions(plan, left, right)[0]})"]
         if not wanted:
             if not right.settled:
-                raise self._unlisted("NOT IN on a result that is open")
+                raise self._dialect.unlisted("NOT IN on a result that is open")
             tests = [f"NOT {tests[0]}", f"NOT {exists} WHERE {theirs} IS NULL)"]
             tests.append(f"({ours} IS NOT NULL OR NOT {exists}))")
         fields = (*left.fields, Field(f"CAST({wanted} AS BOOLEAN)", "BOOLEAN"))
@@ -230,17 +231,14 @@ class Operators:
         first = branches[0].fields
         for field in first:
             if self._dialect.type_name(field.type) is None:
-                raise self._unlisted(f"a union of {field.type} columns")
+                raise self._dialect.unlisted(f"a union of {field.type} columns")
         names = readable_names(first)
         query = " UNION ALL ".join(self._composer.select(branch, names) for branch in branches)
         columns = [(f.name, name, f.type) for f, name in zip(first, names, strict=True)]
         rows = self._composer.table(f"({query})", columns).needing(*branches)
         if not plan["setop_all"]:
-            raise self._unlisted("this UNION")
+            raise self._dialect.unlisted("this UNION")
         return rows
-
-    def _unlisted(self, what: str) -> Declined:
-        return Declined(f"{what} is not known to give DuckDB's answer on {self._dialect.name}")
 
 
 def _ascending(tree: Tree) -> Tree:
