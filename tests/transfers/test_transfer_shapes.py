@@ -64,6 +64,20 @@ CASES = {
         lambda f: into(table(f).derive(s=score)),
         "stage_in:read_a compute stage_out:write_b",
     ),
+    "a pure function on a summary": (
+        lambda f: into(table(f).aggregate(by="k", n="count(*)").derive(s=score)),
+        "compute",
+    ),
+    "an unknown function on a summary": (
+        lambda f: into(table(f).aggregate(by="k", n="count(*)").apply(same)),
+        "stage_in:read_a compute stage_out:write_b",
+    ),
+    "a pure function on a summary and a whole table": (
+        lambda f: into(
+            table(f).aggregate(by="k", n="count(*)").join(table(f, "c"), on="k").derive(s=score)
+        ),
+        "stage_in:read_a,read_c compute stage_out:write_b",
+    ),
     "a file into a table": (
         lambda f: into(f.read("a.csv").filter("n > 1")),
         "compute stage_out:write_b",
