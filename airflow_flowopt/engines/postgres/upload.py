@@ -1,21 +1,23 @@
 """Streams local rows into a table, in bounded memory."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
 from psycopg.abc import Buffer
 
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.engines.postgres.fitting import refusals
 from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, drain
-from airflow_flowopt.engines.postgres.types import (
-    TEXT,
-    TIMESTAMPTZ,
-    PgColumn,
-    unlisted,
-)
+from airflow_flowopt.engines.postgres.types import TEXT, TIMESTAMPTZ, PgColumn, unlisted
+from airflow_flowopt.model.schema import Schema
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _STATEMENT_BYTES = 4 << 20
 _BATCH_ROWS = 2048
@@ -34,23 +36,39 @@ def copy_in(
         return cursor.rowcount
 
 
-def as_text(query: str, session: Session) -> Iterator[Buffer]:
-    """The server reads COPY's text format faster than CSV, and it is the slower side.
+def copy_rows(
+    connection: Connection, table: str, columns: Sequence[PgColumn], query: str, session: Session
+) -> int:
+    """The server is the slower side. It reads binary faster than text, and text faster than CSV."""
+    # It loads Arrow, which a write that stays in its database is spared.
+    from airflow_flowopt.engines.postgres.encoding import HEADER, TRAILER, encoded, encoder_of
 
-    DuckDB spells whole lines, so the buffer of an Arrow column is what goes on the wire.
-    """
+    schema, names = session.describe(query), [column.name for column in columns]
+    pairs = zip(schema, columns, strict=True)
+    encoders = [found for own, to in pairs if (found := encoder_of(own.type, to.type))]
+    if len(encoders) < len(columns):
+        return copy_in(connection, table, names, "text", _as_text(query, schema, session))
+    rows = (_end_to_end(encoded(batch, encoders)) for batch in _batches(query, session))
+    return copy_in(connection, table, names, "binary", chain([HEADER], rows, [TRAILER]))
+
+
+def _as_text(query: str, schema: Schema, session: Session) -> Iterator[Buffer]:
     fields = []
-    for position, column in enumerate(session.describe(query), 1):
+    for position, column in enumerate(schema, 1):
         text = _printed(f"#{position}", column.type)
         if column.type in (TEXT, "JSON", "BLOB") or column.type.endswith("]"):
             text = _escaped(text)
         fields.append(f"coalesce({text}, '\\N')")
     line = f"concat({', chr(9), '.join(fields)}, chr(10))"
     for batch in _batches(f"SELECT {line} FROM ({query}\n)", session):
-        lines = batch[0].cast(pa.large_string())
-        _, offsets, data = lines.buffers()
-        ends = memoryview(offsets).cast("q")
-        yield memoryview(data).cast("B")[ends[lines.offset] : ends[lines.offset + len(lines)]]
+        yield _end_to_end(batch[0].cast("large_string"))
+
+
+def _end_to_end(rows: pa.Array) -> Buffer:
+    """The buffer of an Arrow column is what goes on the wire."""
+    _, offsets, data = rows.buffers()
+    ends = memoryview(offsets).cast("q")
+    return memoryview(data).cast("B")[ends[rows.offset] : ends[rows.offset + len(rows)]]
 
 
 def as_arrays(query: str, session: Session) -> Iterator[list[list[str | None]]]:

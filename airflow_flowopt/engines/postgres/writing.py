@@ -1,7 +1,7 @@
 """The statements of one write, in a transaction that its caller commits.
 
 They change rows only, so grants, defaults, triggers, indexes and views stay, and no temporary table
-is made, so an account needs no more than the right to change those rows.
+is needed, so an account needs no more than the right to change those rows.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection
 from airflow_flowopt.engines.postgres.targets import Target, fitted_rows, target_of
 from airflow_flowopt.engines.postgres.types import PgColumn
-from airflow_flowopt.engines.postgres.upload import as_arrays, as_text, copy_in, unnested
+from airflow_flowopt.engines.postgres.upload import as_arrays, copy_rows, unnested
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.operations import WriteTable
 from airflow_flowopt.model.tables import spellings
@@ -47,11 +47,10 @@ def write_rows(
         rows, target = fitted_rows(rows, schema, now), now
     if write.mode == "replace":
         delete(connection, table, target.columns, write.where, session)
-    count, names = 0, [column.name for column in target.columns]
     if takes_copy(table) and (created or not write.key):
-        count = copy_in(connection, table.sql, names, "text", as_text(rows, session))
+        count = copy_rows(connection, table.sql, target.columns, rows, session)
         return Written(table, count, created)
-    statement = insert(table, target.columns, unnested(target.columns))
+    count, statement = 0, insert(table, target.columns, unnested(target.columns))
     if write.key:
         key = [target.called(name, "key=") for name in write.key]
         repeats = _repeats(table, key) if _has_own_equality(connection, table, key) else "false"
