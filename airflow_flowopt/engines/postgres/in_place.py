@@ -7,7 +7,7 @@ the last word on what fits, and names the column or the row that does not.
 from collections.abc import Sequence
 
 from airflow_flowopt.engines.duckdb.session import Session
-from airflow_flowopt.engines.postgres.catalog import Relation, describe
+from airflow_flowopt.engines.postgres.catalog import Relation, describe, uses_workers
 from airflow_flowopt.engines.postgres.deleting import needs_own_statement, refuse_cascades, tested
 from airflow_flowopt.engines.postgres.fields import condition_on
 from airflow_flowopt.engines.postgres.quoting import identifier
@@ -31,6 +31,8 @@ _WIDER = {
     "timestamp": ("date", "timestamptz"),
     "timestamptz": ("date", "timestamp"),
 }
+_TEMPORARY = "pg_temp._flowopt_rows"
+_MAY_MAKE_TEMPORARY = "SELECT has_database_privilege(current_database(), 'TEMP')"
 _IS_UNIQUE = """
 SELECT FROM pg_catalog.pg_index
 WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
@@ -58,8 +60,7 @@ def write_in_place(
         for position, (own, column) in enumerate(zip(given, target.columns, strict=True))
     )
     names = ", ".join(f"c{position}" for position in range(len(given)))
-    once = f"SELECT * FROM ({select}\n) AS given OFFSET 0"
-    rows = f"SELECT {', '.join(values)} FROM ({once}) AS given({names})"
+    rows = f"SELECT {', '.join(values)} FROM {_computed(connection, select)} AS given({names})"
     table, created = claimed_table(connection, write, target)
     if write.mode == "upsert":
         count = _upsert(connection, table, write, rows, target)
@@ -96,6 +97,14 @@ def decline_if_linked(connection: Connection, earlier: Sequence[int]) -> None:
     """
     if earlier and connection.execute(_IS_LINKED, [list(earlier)]).rowcount:
         raise Declined("it touches a table that an earlier write changes")
+
+
+def _computed(connection: Connection, select: str) -> str:
+    """What gives each row once. An INSERT runs its query on one core, but a new table does not."""
+    if not (uses_workers(connection, select) and value(connection, _MAY_MAKE_TEMPORARY)):
+        return f"(SELECT * FROM ({select}\n) AS given OFFSET 0)"
+    connection.execute(f"CREATE TEMP TABLE {_TEMPORARY} ON COMMIT DROP AS {select}")
+    return _TEMPORARY
 
 
 def _replace(

@@ -22,8 +22,8 @@ _SETTINGS = (
     "SET LOCAL bytea_output = 'hex'; SET LOCAL standard_conforming_strings = on; "
     "SET LOCAL array_nulls = on"
 )
-# Connection faults, rolled-back transactions, lack of resources, locks, and a server going down.
-_TRANSIENT = ("08", "40", "53", "55P03", "57P")
+# Compiling the many casts of a translated statement takes longer than it saves.
+_NO_JIT, _FIRST_WITH_JIT = "; SET LOCAL jit = off", 110_000
 
 
 class PostgresError(FlowError):
@@ -34,10 +34,6 @@ class PostgresError(FlowError):
     @property
     def is_about_rows(self) -> bool:
         return self.sqlstate.startswith(("21", "22", "23"))
-
-    @property
-    def is_transient(self) -> bool:
-        return self.sqlstate.startswith(_TRANSIENT)
 
 
 class Server:
@@ -111,7 +107,8 @@ class Server:
         try:
             connection.autocommit, connection.prepare_threshold = True, None
             connection.row_factory = tuple_row
-            connection.execute(f"{begin}; {_SETTINGS}".encode())
+            no_jit = _NO_JIT if connection.info.server_version >= _FIRST_WITH_JIT else ""
+            connection.execute(f"{begin}; {_SETTINGS}{no_jit}".encode())
         except BaseException:
             connection.close()
             raise
