@@ -6,7 +6,6 @@ from psycopg import DataError, RawCursor
 
 from airflow_flowopt.engines.duckdb.session import Saved, Session
 from airflow_flowopt.engines.postgres.catalog import Relation, Source
-from airflow_flowopt.engines.postgres.download import copy_out
 from airflow_flowopt.engines.postgres.fields import condition_on
 from airflow_flowopt.engines.postgres.numerics import measured
 from airflow_flowopt.engines.postgres.quoting import identifier
@@ -99,6 +98,8 @@ def _delete_one_by_one(
     connection: Connection, table: Relation, source: Source, condition: str, session: Session
 ) -> int:
     """DuckDB tests each row, and the server deletes those that pass by their places."""
+    from airflow_flowopt.engines.postgres.download import copy_out  # It loads Arrow.
+
     if table.kind not in "rp":
         raise FlowError("For a view, where= must be simple enough to run in PostgreSQL.")
     names = "".join(f", {identifier(column.name)}" for column in source.columns)
