@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from airflow_flowopt.engines.duckdb.translation import Translation
-from airflow_flowopt.model.graph import Columns, Graph, Node
+from airflow_flowopt.model.graph import Columns, Graph, Node, column_of
 from airflow_flowopt.model.placement import Rates
 from airflow_flowopt.model.schema import Schema
 
@@ -72,6 +72,12 @@ class Work:
     def taken(self, side: int) -> list[str]:
         """The slots that it needs from an input."""
         return sorted(self.graph.taken(self.node, side, self.graph.live[self.node.name]))
+
+    def type_of(self, slot: str) -> str:
+        """As DuckDB spells it. Raises `Declined` if only running shows it."""
+        if kind := "VARCHAR" if slot.startswith("#error@") else self.graph.types.get(slot):
+            return kind
+        raise Declined(f"the type of '{column_of(slot)}' is not known before it runs")
 
     def translation(self, inputs: Sequence[str]) -> Translation:
         """What it means, over a DuckDB query for each input."""

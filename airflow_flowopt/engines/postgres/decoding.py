@@ -9,6 +9,7 @@ from pyarrow import csv
 from airflow_flowopt.engines.duckdb.quoting import literal
 from airflow_flowopt.engines.postgres.fitting import duckdb_spelling
 from airflow_flowopt.engines.postgres.types import TEXT, TIMESTAMPTZ, TIMETZ, unlisted
+from airflow_flowopt.engines.sql.dialect import digits, family
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.graph import column_of
 from airflow_flowopt.model.schema import Column, Schema
@@ -102,9 +103,7 @@ class Decoder:
 
 
 def _parsed(local: str) -> pa.DataType | None:
-    if local.startswith("DECIMAL") and local.endswith(")"):
-        return pa.decimal128(*map(int, local[len("DECIMAL(") : -1].split(",")))
-    return _PARSED.get(local)
+    return pa.decimal128(*digits(local)) if family(local) == "decimal" else _PARSED.get(local)
 
 
 def _from_text(text: str, local: str) -> str:
@@ -123,8 +122,8 @@ def _scalar(text: str, local: str) -> str:
     text = duckdb_spelling(text, local)
     if local == "BLOB":
         return f"unhex({text}[3:])"
-    if local.startswith("DECIMAL") or local == "HUGEINT":
-        scale = local.partition(",")[2].rstrip(")") or "0"
+    if family(local) in ("decimal", "hugeint"):
+        scale = 0 if local == "HUGEINT" else digits(local)[1]
         rounds = f"regexp_matches({text}, '\\.\\d{{{scale}}}\\d*[1-9]')"
         text = f"CASE WHEN {rounds} THEN error({text}) ELSE {text} END"
     converted = f"CAST({text} AS {local})"

@@ -13,6 +13,7 @@ from airflow_flowopt.engines.postgres.catalog import Source
 from airflow_flowopt.engines.postgres.quoting import identifier
 from airflow_flowopt.engines.postgres.server import Connection, Server
 from airflow_flowopt.engines.postgres.types import TEXT, PgColumn, unlisted
+from airflow_flowopt.engines.sql.dialect import digits, family
 from airflow_flowopt.model.errors import FlowError
 
 _MOST = duck.MAX_DECIMAL_DIGITS
@@ -75,7 +76,8 @@ def fetched(
 
 def may_follow_values(local: str) -> bool:
     """Whether a type could have come of a measured one, and so be another tomorrow."""
-    return local.startswith("DECIMAL") and int(local[len("DECIMAL(") :].split(",")[0]) >= _WIDTHS[0]
+    element, _ = unlisted(local)
+    return family(element) == "decimal" and digits(element)[0] >= _WIDTHS[0]
 
 
 def refuse_text_for(

@@ -187,13 +187,11 @@ class SparkEngine(SqlEngine):
 
 
 def _require_carrier(work: Work, slot: str) -> None:
-    if not slot.startswith("#error@"):
-        if not (kind := work.graph.types.get(slot)):
-            raise Declined(f"the type of '{column_of(slot)}' is not known before it runs")
-        try:
-            carriers.spark_type(kind)
-        except Declined as reason:
-            raise Declined(f"'{column_of(slot)}': {reason}") from None
+    kind = work.type_of(slot)
+    try:
+        carriers.spark_type(kind)
+    except Declined as reason:
+        raise Declined(f"'{column_of(slot)}': {reason}") from None
 
 
 def _element(work: Work) -> str:

@@ -10,7 +10,7 @@ from airflow_flowopt.engines.sql.dialect import Dialect
 from airflow_flowopt.engines.sql.operators import Operators
 from airflow_flowopt.engines.sql.rows import Composer, Rows
 from airflow_flowopt.model import operations as op
-from airflow_flowopt.model.graph import column_of, slots
+from airflow_flowopt.model.graph import slots
 from airflow_flowopt.model.placement import Site
 from airflow_flowopt.model.sql import facts
 
@@ -79,12 +79,7 @@ class SqlEngine:
             raise Declined("its SQL is volatile, or has a collation or a sample")
 
     def _stand_in(self, work: Work, side: int) -> Rows:
-        columns = []
-        for number, slot in enumerate(work.taken(side)):
-            kind = "VARCHAR" if slot.startswith("#error@") else work.graph.types.get(slot)
-            if not kind:
-                raise Declined(f"the type of '{column_of(slot)}' is not known before it runs")
-            columns.append((slot, f"c{number}", kind))
+        columns = [(slot, f"c{n}", work.type_of(slot)) for n, slot in enumerate(work.taken(side))]
         is_ordered = work.node.inputs[side] in work.graph.order_matters
         composer = Composer(self.composer.dialect)
         return composer.table("input", columns, "position" if is_ordered else None)
