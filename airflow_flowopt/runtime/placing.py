@@ -25,6 +25,8 @@ from airflow_flowopt.runtime.workplace import Workplace
 
 # Below DuckDB's least memory limit, nothing spills.
 _SURELY_FITS = 64 * MIB
+# Of a shorter statement, the time is mostly that of connections and cold caches.
+_TELLING_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,8 @@ def _attributed(seen: list[Observation], planned: Plan, nodes: list[Node]) -> li
         for index, seconds in due.items():
             # Where start-up and moves take most of the time, the rest is only their noise.
             found[index] = replace(
-                found[index], seconds=seconds * pace if took > 2 * besides else None
+                found[index],
+                seconds=seconds * pace if took > max(2 * besides, _TELLING_SECONDS) else None,
             )
     return found
 

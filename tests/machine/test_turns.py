@@ -1,6 +1,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -22,7 +23,7 @@ def board(path):
 
 
 def turns_at(board, cores, **timing):
-    return Turns(board, cores, Timing(**dict(turn=NEVER, patience=NEVER, unclaimed=NEVER) | timing))
+    return Turns(board, cores, replace(Timing(NEVER, NEVER, NEVER), **timing))
 
 
 def queue(rival, board, cores):

@@ -9,7 +9,6 @@ import duckdb
 
 from airflow_flowopt.engines.duckdb.reading import Scan
 from airflow_flowopt.engines.duckdb.session import Saved, Session, cause_of
-from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.engines.postgres import moves
 from airflow_flowopt.engines.postgres.catalog import Source
 from airflow_flowopt.engines.postgres.download import chunks, download
@@ -29,6 +28,7 @@ from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt, open_session
 from airflow_flowopt.runtime.staging import StagedFile
 from airflow_flowopt.runtime.store import folder_name
+from airflow_flowopt.runtime.tables.file_outputs import write_file
 from airflow_flowopt.runtime.tables.writer import TableWriter
 from airflow_flowopt.runtime.transfers.blame import blamed_on
 
@@ -63,7 +63,7 @@ def move(
         staged = StagedFile(catalog.location(target), scratch, note)
         stack.callback(staged.discard)
         format = write_format(catalog.text(target.path), target.options)
-        count = rows.to_file(staged.path, format, target.options)
+        count = rows.to_file(writing, staged.path, format, target.options)
         staged.publish()
         return count
 
@@ -73,12 +73,12 @@ class _Source:
         self._step, self._catalog, self._session = step, catalog, session
         self._blamed = partial(_blamed_on, step, host)
 
-    def to_file(self, path: str, format: str, options: WriteOptions) -> int:
+    def to_file(self, step: Step, path: str, format: str, options: WriteOptions) -> int:
         if table := self._opened():
             with self._blamed():
                 return moves.table_to_file(*table, path, format, options, self._session)
-        scan = self._here()
-        rows = write(self._session.connection, scan.sql, scan.schema, path, format, options)
+        databases = self._catalog.databases
+        rows = write_file(step, self._here().sql, path, format, databases, self._session)
         self._refuse_change()
         return rows
 
