@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import duckdb
 
-from airflow_flowopt.costs.essential import Need, counts_to_take
+from airflow_flowopt.costs.counts import Need, counts_to_take
 from airflow_flowopt.costs.statistics import Beliefs
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.model.graph import Graph

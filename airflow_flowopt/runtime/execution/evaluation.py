@@ -31,6 +31,7 @@ from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_qu
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.execution.report import Report
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.machine import cores
 from airflow_flowopt.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ class Evaluator:
             marks = self._marks_read_by(node)
             if marks or self._needs_ready_inputs(node):
                 inputs = [self.ready(name) for name in node.inputs]
+            cores.take_for_queries()
             started = time.perf_counter()
             if marks:
                 relation = self._past_marked_rows(node, inputs, marks)
@@ -113,6 +115,7 @@ class Evaluator:
         self, name: str, action: Callable[[str], Relation], by: Node | None = None
     ) -> Relation:
         """Evaluate a node's query by an action that stores its rows, or by a node that writes."""
+        cores.take_for_queries()
         relation, started = self.relations[name], time.perf_counter()
         try:
             result = action(relation.sql)

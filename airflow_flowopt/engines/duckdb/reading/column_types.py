@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import dropwhile, filterfalse, islice
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -146,6 +147,7 @@ class _Candidates:
             self._proven.add(spelling)
             return
         self._left.remove(spelling)
+        self._left = list(dropwhile(self._is_ruled_out, self._left))
         if spelling is BLANK and not misfit.strip():  # Nothing but empty text is still text.
             self._left.clear()
         self._see([misfit])
@@ -169,7 +171,9 @@ class _Candidates:
         for text in texts:
             self._seen.append(text)
             was_typed = len(self._seen) > 1 and self._left
-            self._left = [s for s in self._left if s is not BLANK and s.admits(text)]
+            # Those behind the leader can wait, since each pattern takes a moment to compile.
+            if self._left and (self._left[0] is BLANK or not self._left[0].admits(text)):
+                self._left = list(dropwhile(self._is_ruled_out, self._left))
             if self._left:
                 continue
             if self._declared not in (None, self.field.type) and self.field.type == "VARCHAR":
@@ -177,6 +181,9 @@ class _Candidates:
             if was_typed and self._rows.table.delimiter and self._repeats_header(text):
                 raise self._rows.refusal(self.field, text, "in a second header row. Remove it.")
             return
+
+    def _is_ruled_out(self, spelling: Spelling) -> bool:
+        return spelling is BLANK or not all(map(spelling.admits, reversed(self._seen)))
 
     def _repeats_header(self, text: str) -> bool:
         named = [field for field in self._rows.table.fields if field.spellings[:1]][:2]
@@ -192,10 +199,8 @@ class _Candidates:
         commas_likely = commas_seen or self._rows.table.delimiter == ";"
         if convention == POINT and not commas_likely and not self._has_thousands_commas():
             return self._left[:1]
-        rivals = [
-            spelling for spelling in self._left if spelling.convention not in ("", convention)
-        ]
-        return [self._left[0], *rivals[:1]]
+        rivals = (other for other in self._left if other.convention not in ("", convention))
+        return [self._left[0], *islice(filterfalse(self._is_ruled_out, rivals), 1)]
 
     def _has_thousands_commas(self) -> bool:
         # A spelling with them leads only once a value has ruled out the one without.

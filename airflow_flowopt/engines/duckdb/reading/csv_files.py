@@ -9,7 +9,8 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from airflow_flowopt.engines.duckdb.quoting import literal
-from airflow_flowopt.engines.duckdb.reading.csv_layout import Record, find_layout, records
+from airflow_flowopt.engines.duckdb.reading.csv_layout import Record, find_layout, records, texts_in
+from airflow_flowopt.engines.duckdb.reading.plain_columns import Proof, Prover
 from airflow_flowopt.engines.duckdb.reading.sources import Layout, Source
 from airflow_flowopt.engines.duckdb.reading.spellings import of_cells, of_text_cells
 from airflow_flowopt.engines.duckdb.reading.table import (
@@ -27,6 +28,11 @@ from airflow_flowopt.model.files import ReadOptions
 
 _DUCKDB_LINE_BYTES = 2_000_000
 _BYTES_A_CHARACTER = 4
+SIZED_BYTES = 1 << 20
+_SNIFFS_ONLY_SIZE = (
+    "auto_detect = true, sample_size = 1, files_to_sniff = 1, "
+    "skip = 0, comment = '', auto_type_candidates = ['VARCHAR']"
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,12 @@ class _Regular:
 
 
 def csv_table(
-    sources: Sequence[Source], options: ReadOptions, scratch: Path, *, tidy: bool
+    sources: Sequence[Source],
+    options: ReadOptions,
+    scratch: Path,
+    *,
+    tidy: bool,
+    prover: Prover | None = None,
 ) -> Table:
     """Unless `tidy`, files that start well are trusted, and reading raises if they go wrong."""
     files = [
@@ -62,7 +73,10 @@ def csv_table(
     named = {name.lower() for file in files for name in file.layout.names}
     # The delimiter is evidence about decimal commas, so the most doubtful one counts.
     delimiter = min((file.layout.delimiter for file in files), key=lambda mark: mark != ";")
-    sample = _sample(files[0], options)
+    first = files[0]
+    rows = [row.cells for row in islice(_rows(first.source, first.layout, options), SAMPLE_ROWS)]
+    columns = zip(first.names, zip(*rows, strict=False), strict=False)
+    sample = {name.lower(): texts_in(cells, options) for name, cells in columns}
     texts = {file.names[n].lower() for file in files for n in file.layout.texts if file.names[n:]}
     fields = tuple(
         Field(
@@ -74,9 +88,20 @@ def csv_table(
         )
         for position, (key, name) in enumerate(names.items())
     )
-    runs = groupby(files, key=lambda file: (file.layout, file.line_bytes))
-    source = " UNION ALL ".join(_select(list(run), list(names), options) for _, run in runs)
+    runs = [list(run) for _, run in groupby(files, key=lambda f: (f.layout, f.line_bytes))]
+    paths = [file.source.path for file in files]
+    if prover and len(runs) == 1 and (proof := prover.prove(paths, first.layout, fields, rows)):
+        fields = tuple(_as_parsed(field, position) for position, field in enumerate(proof.fields))
+        source = _select(files, list(names), options, proof)
+        return Table(f"({source})", fields, delimiter=delimiter, rows=proof.rows)
+    source = " UNION ALL ".join(_select(run, list(names), options) for run in runs)
     return Table(f"({source})", fields, _guard(len(fields), options, tidy), delimiter)
+
+
+def _as_parsed(field: Field, position: int) -> Field:
+    if field.type == NO_VALUES:
+        return replace(field, value=f"CAST(NULL AS {NO_VALUES})")
+    return field if field.type == "VARCHAR" else replace(field, value=f"raw.c{position}")
 
 
 def _has_long_line(source: Source) -> bool:
@@ -112,36 +137,44 @@ def _guard(width: int, options: ReadOptions, tidy: bool) -> str:
     return f"CASE WHEN coalesce({cells}) IS NULL THEN error('blank row') ELSE true END"
 
 
-def _select(files: Sequence[_Regular], all_names: Sequence[str], options: ReadOptions) -> str:
+def _select(
+    files: Sequence[_Regular],
+    all_names: Sequence[str],
+    options: ReadOptions,
+    proof: Proof | None = None,
+) -> str:
     first = files[0]
-    texts = {name.lower(): _text(f"f{n}", first.layout) for n, name in enumerate(first.names)}
+    types = {f"f{position}": "VARCHAR" for position in range(len(first.names))}
+    if proof:
+        types |= {f"f{n}": f.type for n, f in enumerate(proof.fields) if f.type != NO_VALUES}
+    texts = {name.lower(): _cell(f"f{n}", first.layout) for n, name in enumerate(first.names)}
     cells = [f"{texts.get(name, 'NULL::VARCHAR')} AS c{n}" for n, name in enumerate(all_names)]
     source = reader(
         "read_csv",
         [file.source for file in files],
-        f"columns = {literal({f'f{position}': 'VARCHAR' for position in range(len(first.names))})}",
+        f"columns = {literal(types)}",
+        f"nullstr = {literal(['', *(proof.nulls if proof else ())])}",
         f"header = {first.layout.lines_above > 0}",
         f"delim = {literal(first.layout.delimiter)}",
         f"quote = {literal(options.quote)}, escape = {literal(options.quote)}",
         f"max_line_size = {first.line_bytes}",
-        "auto_detect = false, strict_mode = true, allow_quoted_nulls = false",
+        "strict_mode = true, allow_quoted_nulls = false",
+        _SNIFFS_ONLY_SIZE if _needs_size(files) else "auto_detect = false",
     )
     return f"SELECT {', '.join(cells)}, {FILE} FROM {source}"
 
 
-def _text(cell: str, layout: Layout) -> str:
+def _needs_size(files: Sequence[_Regular]) -> bool:
+    """Unless it sniffs a file, DuckDB expects 42 rows, and may build a join's table of them all."""
+    is_copy = any(file.source.layout for file in files)  # The sniffer would refuse its header.
+    return not is_copy and sum(os.path.getsize(f.source.path) for f in files) >= SIZED_BYTES
+
+
+def _cell(cell: str, layout: Layout) -> str:
     if layout.spaced:
         return f"regexp_replace(nullif({cell}, ' '), '^ ', '')"
-    # Given a bare column, DuckDB moves a later TRY_CAST into the reader, where it raises.
-    return f"coalesce({cell}, NULL)"
-
-
-def _sample(file: _Regular, options: ReadOptions) -> dict[str, list[str]]:
-    rows = [row.cells for row in islice(_rows(file.source, file.layout, options), SAMPLE_ROWS)]
-    return {
-        name.lower(): [c for c in dict.fromkeys(cells) if c.strip() not in ("", *options.null)]
-        for name, cells in zip(file.names, zip(*rows, strict=False), strict=False)
-    }
+    # Given a bare column, DuckDB moves a later cast into the reader, which gives another answer.
+    return f"TRY({cell})"
 
 
 def _tidied(source: Source, layout: Layout, options: ReadOptions, scratch: Path) -> _Regular:

@@ -72,6 +72,11 @@ def records(
         raise csv.Error(number, *error.args) from None
 
 
+def texts_in(cells: Iterable[str], options: ReadOptions) -> list[str]:
+    """The distinct ones that stand for a value."""
+    return [cell for cell in dict.fromkeys(cells) if cell.strip() not in ("", *options.null)]
+
+
 def find_layout(source: Source, options: ReadOptions) -> Layout | None:
     """`None` for a file with nothing in it."""
     if source.layout:
@@ -88,6 +93,7 @@ def find_layout(source: Source, options: ReadOptions) -> Layout | None:
     parsed = {
         delimiter: [r for r in records(lines, delimiter, options.quote, skip=skip) if r.filled]
         for delimiter in known
+        if delimiter == known[0] or any(delimiter in line for line in lines)
     }
     delimiter = _delimiter(source, parsed)
     rows = parsed[delimiter]
@@ -199,7 +205,11 @@ def _refuse_footer(
     with open(source.path, "rb") as file:
         file.seek(max(0, os.path.getsize(source.path) - _TAIL_BYTES))
         tail = [line.decode(errors="replace") for line in file.read().splitlines()]
-    ending = [next(records([line], delimiter, quote)) for line in tail[1:]]
+    ending: list[Record] = []
+    for line in reversed(tail[1:]):  # Back to the line above the table's last row.
+        ending.insert(0, next(records([line], delimiter, quote)))
+        if ending[1:] and ending[1].filled > 1:
+            break
     table_rows = [index for index, row in enumerate(ending) if row.filled > 1]
     if len(body) < 2 or not table_rows:
         return

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier
-from airflow_flowopt.engines.duckdb.reading.column_types import settle
+from airflow_flowopt.engines.duckdb.reading.column_types import declared_types, settle
 from airflow_flowopt.engines.duckdb.reading.csv_files import csv_table
 from airflow_flowopt.engines.duckdb.reading.json_files import json_table
 from airflow_flowopt.engines.duckdb.reading.parquet_files import parquet_table
 from airflow_flowopt.engines.duckdb.reading.partitions import with_partitions
+from airflow_flowopt.engines.duckdb.reading.plain_columns import Prover
 from airflow_flowopt.engines.duckdb.reading.rejects import REJECTS, Sieve
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of, prepare
 from airflow_flowopt.engines.duckdb.reading.table import Table
@@ -35,7 +36,6 @@ class Scan:
     rows: int
     cheap: bool
     """Whether to scan again costs next to nothing."""
-    exact_rows: bool = True
     has_decimal_commas: bool = False
     is_blank: bool = False
     """The files name no column, so it has only those that were declared."""
@@ -77,8 +77,12 @@ def scan_sources(
             return typed(parquet_table(connection, sources, options))
         if kind == "json":
             return typed(json_table(connection, sources, options))
+        ((threads,),) = connection.execute("SELECT current_setting('threads')").fetchall()
+        prover = Prover(options, declared_types(connection, options), threads)
         try:
-            return typed(csv_table(sources, options, scratch, tidy=False))
+            found = typed(csv_table(sources, options, scratch, tidy=False, prover=prover))
+            connection.sql(found.sql)  # After a proof, DuckDB has yet to look at the files.
+            return found
         except (duckdb.InvalidInputException, duckdb.NotImplementedException):
             # DuckDB takes only regular files. Tidying makes them so, or names the line at fault.
             return typed(csv_table(sources, options, scratch, tidy=True))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from airflow_flowopt.engines.duckdb.quoting import literal
+from airflow_flowopt.engines.duckdb.reading import plain_forms
 from airflow_flowopt.model.files import ReadOptions
 
 Sql = Callable[[str], str]
@@ -29,8 +30,12 @@ class Spelling:
     """Whether it is too doubtful to be chosen without that option."""
     printed: range | None = None
     """Lengths at which any text that DuckDB would print for the type surely fits."""
+    plain: str | None = None
+    """A pattern for text that surely fits, and that DuckDB's CSV reader gives the same value."""
 
     def admits(self, text: str) -> bool:
+        if self.convention.startswith("date_format") and not _THREE_PARTS.search(text):
+            return False  # Spares most files the compiling of forty patterns.
         return self._compiled.fullmatch(text) is not None
 
     def value(self, text: str) -> str:
@@ -85,6 +90,8 @@ _DIRECTIVES = {
     "%b": _MONTH_NAME,
     "%B": f"{_MONTH_NAME}[A-Za-z]*",
 }
+_THREE_PARTS = re.compile(r"\w[-/. ]\w+,?[-/. ]\d|^ *$")
+"""Every local layout of a date has them, and blank text fits any."""
 _NOT_PRINTED = re.compile("^ |[TF]")
 _INTEGER_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|BIGNUM")
 
@@ -95,14 +102,16 @@ def of_cells(options: ReadOptions, delimiter: str) -> tuple[Spelling, ...]:
     return (
         BLANK,
         *_given_times(options),
-        Spelling("BOOLEAN", "(?i:true|false)", _trimmed, printed=range(4, 6)),
+        Spelling(
+            "BOOLEAN", "(?i:true|false)", _trimmed, printed=range(4, 6), plain=plain_forms.BOOLEAN
+        ),
         *(
             spelling
             for notation in _notations(options, delimiter)
             for spelling in notation.inferred()
         ),
         *_iso_times(),
-        Spelling("TIME", r"\d\d:\d\d:\d\d(?:\.\d{1,6})?"),
+        Spelling("TIME", r"\d\d:\d\d:\d\d(?:\.\d{1,6})?", plain=plain_forms.TIME),
         *_local_times(options),
     )
 
@@ -166,12 +175,12 @@ class _Notation:
         integer = self._spelling("BIGINT", f"-?{whole}")
         if not self.thousands:  # With no marks in them, integers read alike everywhere.
             integer = replace(integer, convention="", printed=range(1, 41))
-        yield integer
+        yield replace(integer, plain=plain_forms.integer())
         yield replace(integer, type="HUGEINT")
         double = self._spelling("DOUBLE", f"{fixed}|{scientific}|{_NOT_FINITE}")
         if self.decimal == "." and not self.thousands:
-            double = replace(double, printed=range(16, 26))
-        yield replace(double, exact=lambda text: survives_as_double(self._plain(text)))
+            double = replace(double, printed=range(16, 26), plain=plain_forms.double())
+        yield replace(double, exact=lambda text: survives_as_double(self._unmarked(text)))
         yield self._spelling(LONG_DECIMAL, fixed)
 
     def declared(self, type_: str) -> Spelling:
@@ -180,11 +189,16 @@ class _Notation:
             number = rf"{whole}?(?:{point}\d*)?(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity)"
         else:  # A cast would round away further digits.
             number = rf"{whole}?(?:{point}\d{{0,{_scale(type_) or 0}}}0*)?"
-        return self._spelling(type_, f"[+-]?(?:{number})")
+        plain = plain_forms.declared_number(type_) if self.decimal == "." else None
+        return replace(self._spelling(type_, f"[+-]?(?:{number})"), plain=plain)
 
     def _spelling(self, type_: str, pattern: str) -> Spelling:
         return Spelling(
-            type_, pattern, self._plain, convention=self.convention, needs_option=self.needs_option
+            type_,
+            pattern,
+            self._unmarked,
+            convention=self.convention,
+            needs_option=self.needs_option,
         )
 
     def _whole(self, digits: str) -> str:
@@ -196,7 +210,7 @@ class _Notation:
         alike = {" ": f" {_FIXED_SPACES}", "'": "'\u2019"}
         return alike.get(self.thousands, self.thousands)
 
-    def _plain(self, text: str) -> str:
+    def _unmarked(self, text: str) -> str:
         for mark in self._group_marks:
             text = f"replace({text}, {literal(mark)}, '')"
         return f"replace({text}, ',', '.')" if self.decimal == "," else text
@@ -239,10 +253,21 @@ def _iso_timestamp(places: int) -> str:
 
 
 def _iso_times() -> Iterator[Spelling]:
-    yield Spelling("DATE", f"{_ISO_DATE}|{_INFINITY}", printed=range(10, 11))
-    yield Spelling("TIMESTAMP", f"{_iso_timestamp(6)}|{_INFINITY}", printed=range(19, 20))
+    yield Spelling(
+        "DATE", f"{_ISO_DATE}|{_INFINITY}", printed=range(10, 11), plain=plain_forms.DATE
+    )
+    yield Spelling(
+        "TIMESTAMP",
+        f"{_iso_timestamp(6)}|{_INFINITY}",
+        printed=range(19, 20),
+        plain=plain_forms.TIMESTAMP,
+    )
     yield Spelling("TIMESTAMP_NS", _iso_timestamp(9))
-    yield Spelling("TIMESTAMP WITH TIME ZONE", f"{_iso_timestamp(6)}{_OFFSET}|{_INFINITY}")
+    yield Spelling(
+        "TIMESTAMP WITH TIME ZONE",
+        f"{_iso_timestamp(6)}{_OFFSET}|{_INFINITY}",
+        plain=plain_forms.TIMESTAMP_WITH_OFFSET,
+    )
 
 
 def _given_times(options: ReadOptions) -> Iterator[Spelling]:
@@ -295,4 +320,7 @@ def _retyped(spelling: Spelling, type_: str) -> Spelling:
         value = spelling.value(text)
         return f"CAST(TRY_CAST({value} AS {type_}) AS {spelling.type}) = {value}"
 
-    return replace(spelling, type=type_, prepare=spelling.value, exact=exact, printed=None)
+    plain = spelling.plain if spelling.type == type_ else None
+    return replace(
+        spelling, type=type_, prepare=spelling.value, exact=exact, printed=None, plain=plain
+    )

@@ -1,0 +1,81 @@
+"""Holds every line of some files to one pattern, about as fast as they can be read."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+BLOCK_BYTES = 4 << 20
+_WINDOW_BYTES = 500_000
+"""With a line end in each, no line is too long for DuckDB's reader."""
+_MOST_MISFITS = 200
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines of a file."""
+
+    path: str
+    start: int
+    end: int
+    line_end: bytes
+
+
+class Misfits(Exception):
+    def __init__(self, block: Block, lines: Sequence[str] = ()) -> None:
+        """There are no `lines` if the fault is in their length or encoding."""
+        self.block, self.lines = block, lines
+
+
+def blocks_of(path: str, start: int, line_end: bytes) -> Iterator[Block]:
+    """Without the blank lines at the file's end."""
+    with open(path, "rb") as file:
+        tail_start = file.seek(max(os.path.getsize(path) - 4096, start))
+        tail = file.read()
+        while tail.endswith(line_end * 2):
+            tail = tail.removesuffix(line_end)
+        size = tail_start + len(tail)
+        while start < size:
+            file.seek(start + BLOCK_BYTES)
+            file.readline(_WINDOW_BYTES)
+            end = min(file.tell(), size)
+            yield Block(path, start, end, line_end)
+            start = end
+
+
+def count_matching(blocks: Sequence[Block], line: str, threads: int) -> int:
+    """The number of lines. Raises unless all are UTF-8 and match the pattern, which is ASCII."""
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(partial(_count, line), blocks))
+
+
+def _count(line: str, block: Block) -> int:
+    with open(block.path, "rb") as file:
+        file.seek(block.start)
+        data = file.read(block.end - block.start)
+        if not data.endswith(b"\n") and not file.read(1):  # Any other was cut in a long line.
+            data += block.line_end
+    windows = range(0, len(data), _WINDOW_BYTES)
+    if any(data.find(b"\n", start, start + _WINDOW_BYTES) < 0 for start in windows):
+        raise Misfits(block)
+    # From buffers, since `pa.array` and `pa.scalar` would import pandas.
+    buffer = pa.py_buffer(data)
+    ends = pa.py_buffer(b"".join(n.to_bytes(4, sys.byteorder) for n in (0, len(data))))
+    whole = pa.Array.from_buffers(pa.binary(), 1, [None, ends, buffer])
+    try:
+        whole.view(pa.string()).validate(full=True)
+    except pa.ArrowInvalid:
+        raise Misfits(block) from None
+    # With no group to capture, RE2 takes one step of an automaton for each byte.
+    pattern = line + block.line_end.decode()
+    if not pc.match_substring_regex(whole, rf"\A(?:{pattern})*\z").true_count:
+        lines = pc.split_pattern(whole, block.line_end).values[:-1]
+        misfits = lines.filter(pc.invert(pc.match_substring_regex(lines, rf"\A(?:{line})\z")))
+        raise Misfits(block, [text.decode() for text in misfits[:_MOST_MISFITS].to_pylist()])
+    octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, buffer])
+    return int(pc.equal(octets, octets[-1]).true_count)
