@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.operators.merged.group import MEMBERS_KEY, SUCCESS
+from airflow_flowopt.operators.merged.group import MEMBERS_KEY, SUCCESS, member_of
 from airflow_flowopt.operators.merged.operator import MergedOperator
 from airflow_flowopt.rewriting.locking import Times
 
@@ -71,7 +71,7 @@ def _gaps(run: Any, instances: Sequence[Any]) -> Iterator[float]:
 def _members(record: Any) -> Iterator[tuple[str, float]]:
     for label, outcome in json.loads(record.value).get("members", {}).items():
         if outcome["state"] == SUCCESS and outcome["seconds"] is not None:
-            yield label.partition("[")[0], outcome["seconds"]
+            yield member_of(label), outcome["seconds"]
 
 
 def _members_seconds(records: Sequence[Any]) -> Mapping[str, list[float]]:

@@ -16,6 +16,23 @@ def dag_policy(dag: Any) -> None:
         optimize(dag)
 
 
+@hookimpl
+def task_instance_mutation_hook(task_instance: Any, dag_run: Any) -> None:
+    """The scheduler shows it every task of a run whose DAG has changed.
+
+    A listener could not do this: with any installed, Airflow refuses `end_from_trigger`.
+    """
+    if task_instance.state in ("running", "success") and dag_run and dag_run.dag:
+        task = dag_run.dag.task_dict.get(task_instance.task_id)
+        if task_instance.task_id in getattr(task, "member_ids", ()):
+            from airflow_flowopt.rewriting.undone_work import fail_if_work_is_undone
+
+            try:
+                fail_if_work_is_undone(task_instance, task, dag_run)
+            except Exception:  # It would stop the scheduler, and so every other DAG.
+                dag_run.log.exception("flowopt could not check %s after a deploy.", dag_run)
+
+
 @hookimpl(wrapper=True)
 def task_policy(task: Any) -> Generator[None, Any, Any]:
     """The site's policy has met each member of a merged task, and must not count twice."""

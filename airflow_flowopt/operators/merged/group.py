@@ -53,6 +53,11 @@ class Group:
         return max(needed.values())
 
 
+def member_of(label: str) -> str:
+    """An outcome's label is its member's id, with `[index]` for an instance of a mapped one."""
+    return label.partition("[")[0]
+
+
 def overall(states: Iterable[str]) -> str:
     """What a task that waits for all of these sees."""
     found = set(states)

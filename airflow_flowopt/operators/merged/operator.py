@@ -66,6 +66,7 @@ class MergedOperator(BaseOperator):
     def __init__(self, *, group: Group, place: FlowInDag, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.group, self.place = group, place
+        self.member_ids = [member.name for member in group.members]
         self._run: Any = None
         # Airflow tells these if the process dies, when no member can tell its own.
         tasks = [member.operator for member in group.members]
@@ -97,8 +98,13 @@ class MergedOperator(BaseOperator):
                 inlets=list(last.inlets),
                 outlets=list(last.outlets),
                 task_display_name=last.task_display_name if keeps_id else None,
-                doc_md="\n\n".join(filter(None, [_listed(group), keeps_id and last.doc_md])),
+                doc_md="\n\n".join(filter(None, [_description(group), keeps_id and last.doc_md])),
             )
+
+    @classmethod
+    def get_serialized_fields(cls) -> frozenset[str]:
+        """By its members, the scheduler sees what a deploy has added to a task that has begun."""
+        return frozenset({*super().get_serialized_fields(), "member_ids"})  # type: ignore[no-untyped-call]
 
     def execute(self, context: Any) -> None:
         from airflow_flowopt.operators.merged.running import GroupRun, MembersFailed, MembersWait
@@ -158,7 +164,7 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({item if isinstance(item, str) else id(item): item for item in items}.values())
 
 
-def _listed(group: Group) -> str:
+def _description(group: Group) -> str:
     names = ", ".join(f"`{member.name}`" for member in group.members[:_NAMES_SHOWN])
     if group.lane:
         return f"Runs share {group.lane[0] + 1} of {group.lane[1]} of the instances of {names}."
