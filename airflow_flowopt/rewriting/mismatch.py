@@ -1,6 +1,6 @@
 """Keeps a worker that has other tasks than its run from doing only the end of a merged one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ def expect_same_tasks(dag: Any) -> None:
         return
     before = [dag.task_dict[name] for name in sorted(task.upstream_task_ids)]
     if expected := list(filter(_may_be_member, before)):
-        task.prepare_for_execution = partial(_checked, task, expected)
+        # It may already read its XComs through a merged task.
+        task.prepare_for_execution = partial(_checked, task, expected, task.prepare_for_execution)
 
 
 def _may_be_member(task: Any) -> bool:
@@ -31,14 +32,14 @@ def _may_be_member(task: Any) -> bool:
     return is_free and not task.get_closest_mapped_task_group() and not private.is_in_loop(task)
 
 
-def _checked(task: Any, expected: Sequence[Any]) -> Any:
+def _checked(task: Any, expected: Sequence[Any], prepare: Callable[[], Any]) -> Any:
     if name := next(_missing(get_current_context()["ti"], expected), None):
         raise FlowError(
             f"'{task.task_id}' comes after '{name}', which this run does not have. This worker has "
             "not rewritten the DAG as the DAG processor has. Give both the same [flowopt] "
             "settings, or clear the run and have it use the latest version of the DAG."
         )
-    return type(task).prepare_for_execution(task)
+    return prepare()
 
 
 def _missing(ti: Any, tasks: Sequence[Any]) -> Iterator[str]:

@@ -36,6 +36,12 @@ def test_a_worker_that_rewrites_otherwise_refuses_a_merged_task(trials, shape):
     assert "'last' comes after 'first', which this run does not have" in trials[1].output()
 
 
+def test_a_worker_finds_the_result_of_a_member_right_before_its_task(trials):
+    run = trials[1].runs["reads_a_member"]
+    assert run["tasks"] == {"second": "success", "last": "success"}
+    assert run["xcoms"]["last"] == {"return_value": [5, 5]}
+
+
 def test_a_run_that_fails_as_written_fails(trials):
     written, rewritten = trials
     for name in ("short_circuit", "no_json"):

@@ -1,4 +1,4 @@
-"""DAGs as a worker with other settings has them. The runs of some lack the tasks before `last`."""
+"""DAGs as a worker has them. The runs of some lack the tasks before `last`."""
 
 import os
 from unittest import mock
@@ -30,3 +30,11 @@ for shape, settings in SETTINGS.items():
         if run == "merged":
             private.remove_task(dag, "first")
             last.operator.upstream_task_ids.clear()
+
+# As a worker with the same settings has it. `last` takes the result of a member.
+with DAG("reads_a_member") as dag:
+    first = task.flowopt(work, task_id="first", idempotent=True)(5)
+    second = task.flowopt(work, task_id="second", idempotent=True)(first)
+    task(work, task_id="last")([first, second])
+with mock.patch.dict(os.environ, WORKER):
+    optimize(dag)
