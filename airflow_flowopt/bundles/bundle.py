@@ -14,6 +14,7 @@ from upath import UPath
 
 from airflow_flowopt.authoring.locks.file import SUFFIX
 from airflow_flowopt.authoring.locks.statistics import statistics_stamp
+from airflow_flowopt.authoring.yaml_flows import SUFFIXES as YAML_SUFFIXES
 from airflow_flowopt.bundles.relocking import better_locks
 from airflow_flowopt.bundles.shelf import CATALOGUE, Adopted, Catalogue, Shelf
 from airflow_flowopt.bundles.snapshot import File, Snapshot, prune
@@ -129,7 +130,7 @@ def _still_standing(locks: Mapping[str, Adopted], code: Snapshot) -> dict[str, A
         name: lock
         for name, lock in locks.items()
         if name.endswith(SUFFIX)
-        and any(name.removesuffix(SUFFIX) + end in code.files for end in (".py", ".yaml", ".yml"))
+        and any(name.removesuffix(SUFFIX) + end in code.files for end in (".py", *YAML_SUFFIXES))
         and lock.replaces == _hash_of(name, code)
     }
 

@@ -4,9 +4,11 @@
 <store>/bundles/<name>/catalogue.json
 """
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from zipfile import BadZipFile
 
 from airflow_flowopt.authoring.locks.statistics import configured_store
 from airflow_flowopt.bundles.snapshot import Snapshot
@@ -62,7 +64,11 @@ class Shelf:
 
     def get(self, version: str) -> Snapshot:
         with explained("read", file := self._location / f"{version}.zip"):
-            snapshot = Snapshot.unzipped(file.read_bytes())
+            archive = file.read_bytes()
+        try:
+            snapshot = Snapshot.unzipped(archive)
+        except (BadZipFile, zlib.error):
+            raise FlowError("Its copy in the store is damaged.") from None
         # The version comes from Airflow's database, so the store cannot swap the code.
         if snapshot.version != version:
             raise FlowError("Its copy in the store has been changed.")

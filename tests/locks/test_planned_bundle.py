@@ -91,3 +91,6 @@ def test_only_the_last_versions_are_kept(here, dags, bundle_on):
     shutil.copy(archives[versions[3]], archives[versions[2]])
     with pytest.raises(FlowError, match="has been changed"):
         bundle_on("worker", version=versions[2])
+    archives[versions[2]].write_bytes(archives[versions[3]].read_bytes()[:-30])
+    with pytest.raises(FlowError, match="is damaged"):
+        bundle_on("worker", version=versions[2])
