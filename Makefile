@@ -3,7 +3,7 @@ BIN := .venv/bin
 PINS := requirements.txt
 INSTALLED := .venv/.installed
 
-.PHONY: test test-scheduler test-others quick lint demo bench install pins
+.PHONY: test test-scheduler test-others quick lint demo bench bench-features release install pins
 
 # Tests under a scheduler mostly wait, so they run beside the others.
 test: install  ## every test, those under a real scheduler included
@@ -27,22 +27,17 @@ lint: install  ## style, types and the direction of imports
 demo: install  ## the complaints example under real Airflow, as written and optimized
 	$(BIN)/python -m benchmarks.demo $(ARGS)
 
-bench: install  ## the benchmarks at full size; see docs/benchmarks.md
-	$(BIN)/python -m benchmarks.complaints
-	$(BIN)/python -m benchmarks.tickets
-	$(BIN)/python -m benchmarks.learning
-	$(BIN)/python -m benchmarks.queries
-	$(BIN)/python -m benchmarks.ordering
-	$(BIN)/python -m benchmarks.planning
-	$(BIN)/python -m benchmarks.reading
-	$(BIN)/python -m benchmarks.moves
-	$(BIN)/python -m benchmarks.pushdown
-	$(BIN)/python -m benchmarks.spark
-	$(BIN)/python -m benchmarks.placement
-	$(BIN)/python -m benchmarks.staging
-	$(BIN)/python -m benchmarks.recovery
-	$(BIN)/python -m benchmarks.rewriting
-	$(BIN)/python -m benchmarks.drawing
+bench: install  ## the suite of flows under a real scheduler; see docs/benchmarks.md
+	$(BIN)/python -m benchmarks.suite $(ARGS)
+
+FEATURES := suite.scaling suite.crowd overheads tickets learning queries ordering planning reading \
+	moves pushdown spark placement staging recovery rewriting drawing
+
+bench-features: install  ## every other benchmark that needs no outside data
+	set -e; for name in $(FEATURES); do $(BIN)/python -m benchmarks.$$name; done
+
+release: install  ## installs what is committed into new environments, and tries each
+	$(BIN)/python -m benchmarks.release $(ARGS)
 
 # Bytecode is compiled here, as pip would, since every task imports anew and may not leave any.
 install: $(INSTALLED)

@@ -13,16 +13,9 @@ from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Role, Segment, Shape
 from airflow_flowopt.operators.check_in import check_in_hook
-from airflow_flowopt.operators.fan_out import DealOperator, ShareOperator, Sharing
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.foreign import condition_hook, settings_of
 from airflow_flowopt.operators.lineage import Lineage
-from airflow_flowopt.operators.phases import (
-    MoveOperator,
-    RecoveryPointOperator,
-    StageInOperator,
-    StageOutOperator,
-)
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.operators.showing import show
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
@@ -30,15 +23,6 @@ from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.sensors.gate import GATE_ID, FlowEnded
 from airflow_flowopt.sensors.stand_in import stand_in_hook
 from airflow_flowopt.sensors.statistics import SENSOR_ID, StatisticsSensor
-
-_OPERATORS: Mapping[Role, type[SegmentOperator]] = {
-    "compute": SegmentOperator,
-    "stage_in": StageInOperator,
-    "stage_out": StageOutOperator,
-    "move": MoveOperator,
-    "recovery_point": RecoveryPointOperator,
-    "deal": DealOperator,
-}
 
 
 def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program: Program) -> None:
@@ -58,6 +42,8 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         options = settings_of(segment)
         task: Any
         if segment.role == "share":
+            from airflow_flowopt.operators.fan_out import ShareOperator, Sharing
+
             mapped = ShareOperator.partial(sharing=Sharing(program, segment, in_dag), **options)
             task = mapped.expand(index=tasks[segment.needs[0]].output)
         elif shape.is_foreign(segment):
@@ -74,7 +60,7 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
         else:
             if segment.follows:
                 options["trigger_rule"] = "none_failed"
-            task = _OPERATORS[segment.role](
+            task = _operator_for(segment.role)(
                 program=program,
                 segment=segment,
                 flow=in_dag,
@@ -97,6 +83,21 @@ def add_tasks(flow: Flow, written: FlowSpec, names: Mapping[Draft, str], program
     holder = next((task for task in tasks.values() if isinstance(task, SegmentOperator)), sensor)
     base = "" if flow.base == os.path.dirname(flow.file) else flow.base
     show(sensor.dag, written, shape, in_dag, holder, base=base, locked=program.locked)
+
+
+def _operator_for(role: Role) -> type[SegmentOperator]:
+    if role == "compute":  # Most flows have no other, and every task pays for its imports.
+        return SegmentOperator
+    from airflow_flowopt.operators import fan_out, phases
+
+    operators: Mapping[Role, type[SegmentOperator]] = {
+        "stage_in": phases.StageInOperator,
+        "stage_out": phases.StageOutOperator,
+        "move": phases.MoveOperator,
+        "recovery_point": phases.RecoveryPointOperator,
+        "deal": fan_out.DealOperator,
+    }
+    return operators[role]
 
 
 def _add_ending(

@@ -7,7 +7,6 @@ from typing import Any
 from airflow_flowopt.operators.check_in import EndedTask
 from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, start_of
 from airflow_flowopt.operators.gathering import Ending
-from airflow_flowopt.operators.merged.operator import seconds_of_members
 
 
 class Timeline:
@@ -54,8 +53,15 @@ class Timeline:
             return Ending(state)
         check_in, ready = self._check_ins[task_id], self._ready(task_id)
         span = None if ready is None else end - ready
-        members = seconds_of_members(self._context["dag"].get_task(task_id), self._context["ti"])
-        return Ending(state, check_in.attempts, span, max(end - check_in.entered, 0.0), members)
+        working = max(end - check_in.entered, 0.0)
+        return Ending(state, check_in.attempts, span, working, self._members(task_id))
+
+    def _members(self, task_id: str) -> dict[str, float]:
+        if not hasattr(task := self._context["dag"].get_task(task_id), "member_ids"):
+            return {}
+        from airflow_flowopt.operators.merged.operator import seconds_of_members
+
+        return seconds_of_members(task, self._context["ti"])
 
     def _ready(self, task_id: str) -> float | None:
         """Unknown if it waited for anything but this flow's tasks."""

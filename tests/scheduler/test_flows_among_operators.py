@@ -1,7 +1,8 @@
-def test_operators_run_before_and_after_the_steps_they_are_ordered_with(start, tmp_path):
-    run = start("with_operators").wait()
 from benchmarks.harness.client import ENDING
 
+
+def test_operators_run_before_and_after_the_steps_they_are_ordered_with(start, tmp_path):
+    run = start("with_operators").wait()
 
     assert (tmp_path / "announced").read_text() == "n,70,80\n"
     assert len(run.states().keys() - {*ENDING}) == 3
