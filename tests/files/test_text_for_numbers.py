@@ -1,4 +1,4 @@
-"""One stray value makes a column text, and the errors lead from the step that fails to that value."""
+"""One stray value makes a column text, and the errors lead from the failed step to that value."""
 
 import pytest
 
