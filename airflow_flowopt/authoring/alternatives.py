@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from airflow_flowopt.authoring.policies import amount, chance
+from airflow_flowopt.authoring.arguments import amount, chance
 from airflow_flowopt.authoring.udf import Udf
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.policy import Option

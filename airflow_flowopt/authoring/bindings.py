@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.templates import has_jinja
 from airflow_flowopt.runtime.functions.implementation import Binding, Constant, Resource, Template
 
 
@@ -15,7 +16,7 @@ def constant(value: object) -> Constant:
 
 def param(name: str) -> Template:
     """The value of one of the run's parameters."""
-    if not isinstance(name, str) or not name or _is_jinja(name):
+    if not isinstance(name, str) or not name or has_jinja(name):
         raise FlowError(
             f'param() takes the name of a run parameter, as in param("lang"): {name!r}.'
         )
@@ -52,9 +53,5 @@ def to_binding(value: object) -> Binding | str:
     if isinstance(value, Binding):
         return value
     if type(value) is str:
-        return Template(value) if _is_jinja(value) else value
+        return Template(value) if has_jinja(value) else value
     return Constant(value)
-
-
-def _is_jinja(text: str) -> bool:
-    return "{{" in text or "{%" in text

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, get_args
 
 from airflow_flowopt.authoring.alternatives import OneOf
+from airflow_flowopt.authoring.arguments import Names, path_text, text_of
 from airflow_flowopt.authoring.assembly import assemble
 from airflow_flowopt.authoring.drafts import Draft, authors_frame, authors_line
 from airflow_flowopt.authoring.menus import function_menu, task_menu
@@ -17,7 +18,7 @@ from airflow_flowopt.authoring.policies import Engines, is_airflows_deadline, po
 from airflow_flowopt.authoring.queries import query_operation
 from airflow_flowopt.authoring.recovery import recovery_of
 from airflow_flowopt.authoring.signatures import Role
-from airflow_flowopt.authoring.steps import Names, Rows, Step, path_text, text_of
+from airflow_flowopt.authoring.steps import Rows, Step
 from airflow_flowopt.authoring.task_sharing import described
 from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.model import limits

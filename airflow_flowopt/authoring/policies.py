@@ -1,12 +1,12 @@
 """Checks what an author asks of placement: limits, and engines by name."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from importlib.metadata import entry_points
 from typing import Any
 
+from airflow_flowopt.authoring.arguments import amount, chance
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.policy import DUCKDB, Policy
 
@@ -54,22 +54,6 @@ def engine_named(name: object) -> str:
     if not isinstance(name, str) or name not in engine_names():
         raise FlowError(f"There is no engine {name!r}.{suggest(str(name), engine_names())}")
     return name
-
-
-def amount(name: str, value: object, unit: str) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise FlowError(f"The {name} is a number of {unit}, from 0, not {value!r}.")
-    return float(value)
-
-
-def chance(name: str, value: object) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= 1:
-        raise FlowError(f"The {name} is a chance, above 0 and at most 1, not {value!r}.")
-    return float(value)
 
 
 def _engines(given: Engines | None) -> tuple[tuple[str, ...] | None, tuple[tuple[str, str], ...]]:

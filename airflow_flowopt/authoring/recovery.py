@@ -1,8 +1,8 @@
 """Checks what an author says about recovery and reuse."""
 
-import math
 from datetime import timedelta
 
+from airflow_flowopt.authoring.arguments import is_number
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.recovery import Recovery
 
@@ -22,6 +22,6 @@ def recovery_of(reuse: object, max_work_lost: object, failure_rate: object) -> R
 def _above_zero(value: object, expected: str) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+    if not is_number(value) or value <= 0:
         raise FlowError(f"{expected}, above 0, not {value!r}.")
     return float(value)

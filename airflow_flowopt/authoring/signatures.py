@@ -32,7 +32,9 @@ _STREAMS = (
 
 
 @dataclass
-class Shape:
+class Usage:
+    """How a function is called in one role."""
+
     arguments: list[Argument] = field(default_factory=list)
     inputs: list[Input] = field(default_factory=list)
     bindings: dict[str, Binding] = field(default_factory=dict)
@@ -62,34 +64,34 @@ class Signature:
             if name not in self._parameters:
                 raise self._error(f"has no parameter '{name}'.{suggest(name, self._parameters)}")
 
-    def shape(self, role: Role, bound: Mapping[str, Binding | str], returns: object) -> Shape:
-        shape = self._parameters_of(role, bound)
+    def usage(self, role: Role, bound: Mapping[str, Binding | str], returns: object) -> Usage:
+        usage = self._parameters_of(role, bound)
         if role == "row":
-            self._read_row_result(shape, returns)
+            self._read_row_result(usage, returns)
         elif role == "source":
-            self._read_source_result(shape, returns)
+            self._read_source_result(usage, returns)
         elif returns is not None:
             raise self._error("is given whole tables, so `returns=` does not apply to it.")
-        if role == "table" and len(shape.inputs) != 1:
+        if role == "table" and len(usage.inputs) != 1:
             raise self._error(
-                f"must take one table, but takes {len(shape.inputs)}. Give its other parameters "
+                f"must take one table, but takes {len(usage.inputs)}. Give its other parameters "
                 "defaults, or values with `.bind(...)`."
             )
-        return shape
+        return usage
 
     def declared(
-        self, shape: Shape, reads: Sequence[str], writes: Sequence[tuple[str, object]]
-    ) -> Shape:
+        self, usage: Usage, reads: Sequence[str], writes: Sequence[tuple[str, object]]
+    ) -> Usage:
         """A table function that says its columns is a function from those to a record."""
         try:
             types = {n: NULL if t is None else declared_type(t, self._scope) for n, t in writes}
         except Unsupported as reason:
             raise self._error(f"has a type in writes= that cannot be used: {reason}.") from None
         arguments = [Argument(column, column) for column in reads]
-        return replace(shape, arguments=arguments, returns=struct_of(types), batched=True)
+        return replace(usage, arguments=arguments, returns=struct_of(types), batched=True)
 
-    def _parameters_of(self, role: Role, bound: Mapping[str, Binding | str]) -> Shape:
-        shape = Shape()
+    def _parameters_of(self, role: Role, bound: Mapping[str, Binding | str]) -> Usage:
+        usage = Usage()
         by_position = True
         extra = (Parameter(name, Parameter.KEYWORD_ONLY) for name in sorted(bound))
         for parameter in [
@@ -104,25 +106,25 @@ class Signature:
             only_by_position = parameter.kind is Parameter.POSITIONAL_ONLY
             if binding is None and parameter.default is not Parameter.empty:
                 if role == "row" and name not in self._preset:
-                    shape.defaults.append(name)
+                    usage.defaults.append(name)
                 if only_by_position:
-                    shape.bindings[name] = Constant(parameter.default)
+                    usage.bindings[name] = Constant(parameter.default)
                 is_input = False
             elif is_input := self._is_input(role, parameter, binding):
-                shape.arguments.append(
+                usage.arguments.append(
                     Argument(name, binding if isinstance(binding, str) else name)
                 )
-                shape.inputs.append(self._input(role, parameter))
+                usage.inputs.append(self._input(role, parameter))
             elif binding is None:
                 raise self._error(
                     f"is a source, and nothing feeds '{name}'. Use `.bind({name}=...)`."
                 )
             else:
-                shape.bindings[name] = Constant(binding) if isinstance(binding, str) else binding
+                usage.bindings[name] = Constant(binding) if isinstance(binding, str) else binding
             by_position &= is_input and parameter.kind is not Parameter.KEYWORD_ONLY
             if by_position or only_by_position:
-                shape.positional.append(name)
-        return shape
+                usage.positional.append(name)
+        return usage
 
     def _is_input(self, role: Role, parameter: Parameter, binding: Binding | str | None) -> bool:
         if role == "source" or isinstance(binding, Binding):
@@ -173,36 +175,36 @@ class Signature:
         except Unsupported:
             return NULL
 
-    def _read_row_result(self, shape: Shape, returns: object) -> None:
+    def _read_row_result(self, usage: Usage, returns: object) -> None:
         annotation = self._return_annotation
         if returns is None and annotation is Parameter.empty:
             raise self._error(
                 "has no return type, which gives its column a type. Add one, as in `-> float`, "
                 "or pass `udf(returns=float)`."
             )
-        self._settle_batching(shape, library_form(self._resolved(annotation)))
+        self._settle_batching(usage, library_form(self._resolved(annotation)))
         try:
             if returns is not None:
-                shape.returns = declared_type(returns, self._scope)
-            elif shape.batched:
-                shape.returns = self._element_type(annotation)
+                usage.returns = declared_type(returns, self._scope)
+            elif usage.batched:
+                usage.returns = self._element_type(annotation)
             else:
-                shape.returns = column_type(annotation, self._scope)
+                usage.returns = column_type(annotation, self._scope)
         except Unsupported as reason:
             raise self._error(
                 f"has a return type that cannot be used: {reason}. Return bool, int, float, str, "
                 "bytes, a date or time, Decimal, UUID, a list, a dict or a record."
             ) from None
 
-    def _settle_batching(self, shape: Shape, returned_form: Form | None) -> None:
-        forms = [each.form for each in shape.inputs if each.form != "value"]
-        shape.batched = bool(forms or returned_form)
-        if not shape.batched:
+    def _settle_batching(self, usage: Usage, returned_form: Form | None) -> None:
+        forms = [each.form for each in usage.inputs if each.form != "value"]
+        usage.batched = bool(forms or returned_form)
+        if not usage.batched:
             return
-        if not shape.inputs:
+        if not usage.inputs:
             raise self._error("returns a whole column, so it must take at least one.")
         usual = forms[0] if forms else "series" if returned_form in ("series", "frame") else "array"
-        for position, each in enumerate(shape.inputs):
+        for position, each in enumerate(usage.inputs):
             if each.form != "value":
                 continue
             parameter = self._parameters.get(each.parameter)
@@ -211,7 +213,7 @@ class Signature:
                     f"works on whole columns, but takes '{each.parameter}' as a single value. "
                     f"Type it as a column too, or use `.bind({each.parameter}=...)`."
                 )
-            shape.inputs[position] = replace(each, form=usual)
+            usage.inputs[position] = replace(each, form=usual)
 
     def _element_type(self, annotation: Any) -> ValueType | None:
         base, extras = self._scope.resolve(annotation)
@@ -240,14 +242,14 @@ class Signature:
             )
         return {"BooleanArray": ValueType("BOOLEAN")}.get(getattr(base, "__name__", ""))
 
-    def _read_source_result(self, shape: Shape, returns: object) -> None:
+    def _read_source_result(self, usage: Usage, returns: object) -> None:
         try:
             if returns is not None:
-                shape.returns = declared_type(returns, self._scope)
-                if shape.returns.name != "STRUCT":
+                usage.returns = declared_type(returns, self._scope)
+                if usage.returns.name != "STRUCT":
                     raise Unsupported("`returns=` must be a record, or a dict of column types")
             elif record := self._row_record(self._return_annotation):
-                shape.returns = column_type(record, self._scope)
+                usage.returns = column_type(record, self._scope)
         except Unsupported as reason:
             raise self._error(f"declares rows that cannot be used: {reason}.") from None
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from airflow_flowopt.authoring.arguments import Names, is_number, names_of, path_text, text_of
 from airflow_flowopt.authoring.bad_rows import rejects_of_read
 from airflow_flowopt.authoring.drafts import Draft
 from airflow_flowopt.authoring.extensions import extension
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
     from airflow_flowopt.authoring.flow import Flow
 
-Names = str | Sequence[str]
 Expression = str | Callable[..., Any]
 Later = TypeVar("Later", bound="Step | Sequence[Step]")
 Result = TypeVar("Result")
@@ -68,8 +67,8 @@ class Step:
         """Optional facts: seconds a row, rows out for each row in, and rows out."""
         facts = _given(cost=cost, selectivity=selectivity, rows=rows)
         for fact, value in facts.items():
-            is_number = isinstance(value, int | float) and math.isfinite(value)
-            self._require(is_number and value >= 0, f"{fact}= is a number from 0, not {value!r}.")
+            is_valid = is_number(value) and value >= 0
+            self._require(is_valid, f"{fact}= is a number from 0, not {value!r}.")
         self._require(name is None or (isinstance(name, str) and name.strip()), "name= is text.")
         if engine is not None:
             try:
@@ -190,20 +189,20 @@ class Rows(Step):
         return self._then("rejects", op.Rejects)
 
     def select(self, *columns: Names) -> Rows:
-        return self._then("select", lambda: op.Select(_names(*columns)))
+        return self._then("select", lambda: op.Select(names_of(*columns)))
 
     def drop(self, *columns: Names) -> Rows:
-        return self._then("drop", lambda: op.Drop(_names(*columns)))
+        return self._then("drop", lambda: op.Drop(names_of(*columns)))
 
     def rename(self, /, **new_from_old: str) -> Rows:
         olds = new_from_old.values()
         return self._then(
-            "rename", lambda: op.Rename(tuple(zip(new_from_old, _names(*olds), strict=True)))
+            "rename", lambda: op.Rename(tuple(zip(new_from_old, names_of(*olds), strict=True)))
         )
 
     def explode(self, column: str) -> Rows:
         """One row for each element of a list. An empty or NULL list gives none."""
-        return self._then("explode", lambda: op.Explode(_names([column])[0]))
+        return self._then("explode", lambda: op.Explode(names_of([column])[0]))
 
     def join(
         self,
@@ -216,14 +215,14 @@ class Rows(Step):
 
         def operation() -> op.Operation:
             left, right = (list(on), list(on.values())) if isinstance(on, Mapping) else (on, on)
-            return op.Join(tuple(zip(_names(left), _names(right), strict=True)), how, suffix)
+            return op.Join(tuple(zip(names_of(left), names_of(right), strict=True)), how, suffix)
 
         return self._then("join", operation, other)
 
     def aggregate(self, /, by: Names | None = None, **measures: str) -> Rows:
         def operation() -> op.Operation:
-            texts = _names(list(measures.values()), what="SQL")
-            return op.Aggregate(_names(by), tuple(zip(measures, texts, strict=True)))
+            texts = names_of(list(measures.values()), what="SQL")
+            return op.Aggregate(names_of(by), tuple(zip(measures, texts, strict=True)))
 
         return self._then("aggregate", operation)
 
@@ -233,11 +232,13 @@ class Rows(Step):
 
     def distinct(self, on: Names | None = None, order_by: Names | None = None) -> Rows:
         """One of each row, or for each key in `on` the first by `order_by`."""
-        return self._then("distinct", lambda: op.Distinct(_names(on), _names(order_by, what="SQL")))
+        return self._then(
+            "distinct", lambda: op.Distinct(names_of(on), names_of(order_by, what="SQL"))
+        )
 
     def sort(self, *keys: Names) -> Rows:
         """A stable sort. Keys are SQL, such as `"t desc"`."""
-        return self._then("sort", lambda: op.Sort(_names(*keys, what="SQL")))
+        return self._then("sort", lambda: op.Sort(names_of(*keys, what="SQL")))
 
     def limit(self, n: int | str) -> Rows:
         return self._then("limit", lambda: op.Limit(n))
@@ -253,8 +254,8 @@ class Rows(Step):
         """Pass the rows on, or fail the run: on every row, or on the table (`count(*) >= 20`)."""
 
         def operation() -> op.Operation:
-            _names(condition, what="SQL")
-            return op.Check(condition, _names(unique))
+            names_of(condition, what="SQL")
+            return op.Check(condition, names_of(unique))
 
         return self._then("check", operation)
 
@@ -285,9 +286,9 @@ class Rows(Step):
         def operation() -> op.Operation:
             if mode is None:
                 raise FlowError('write_table() needs mode="replace", "append" or "upsert".')
-            _names(where, what="SQL")
+            names_of(where, what="SQL")
             target = text_of("conn_id", conn_id), text_of("name", name)
-            return op.WriteTable(*target, mode, _names(key), where)
+            return op.WriteTable(*target, mode, names_of(key), where)
 
         return Step(self.flow, self.flow.add("write_table", operation, [self]))
 
@@ -345,30 +346,6 @@ class Rows(Step):
                 f"Expected SQL text or a function, not {value!r}. Constants are SQL too: '1'."
             )
         return self.flow.function(value, "row")
-
-
-def path_text(path: object) -> str:
-    """Takes an `ObjectStoragePath` too, which is no `os.PathLike`."""
-    if not isinstance(path, str | os.PathLike) and not hasattr(path, "protocol"):
-        raise FlowError(f"Expected a path or URL, not a {type(path).__name__}.")
-    return str(path)
-
-
-def text_of(parameter: str, value: object) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise FlowError(f"{parameter}= is text, not {value!r}.")
-    return value
-
-
-def _names(*given: Names | None, what: str = "a column's name") -> tuple[str, ...]:
-    names: list[Any] = []
-    for item in given:
-        is_several = isinstance(item, Iterable) and not isinstance(item, str)
-        names.extend(item if is_several else () if item is None else [item])  # type: ignore[arg-type]
-    for name in names:
-        if not isinstance(name, str) or not name:
-            raise FlowError(f"Expected {what} as text, not {name!r}.")
-    return tuple(names)
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from airflow_flowopt.authoring.annotations import Scope, local_names
 from airflow_flowopt.authoring.bindings import to_binding
-from airflow_flowopt.authoring.signatures import Role, Shape, Signature
-from airflow_flowopt.authoring.traits import Options, Traits
+from airflow_flowopt.authoring.declarations import Declaration, Keywords
+from airflow_flowopt.authoring.signatures import Role, Signature, Usage
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.schema import Column, Schema
@@ -32,20 +32,20 @@ R = TypeVar("R")
 
 
 class Udf(Generic[P, R]):
-    """A function with its traits and bindings. Calling it calls the function."""
+    """A function with what is declared of it, and its bindings. Calling it calls the function."""
 
     __name__: str
 
     def __init__(
         self,
         target: Callable[P, R],
-        traits: Traits,
+        declaration: Declaration,
         bound: Mapping[str, Binding | str],
         local_types: Mapping[str, Any],
     ) -> None:
         functools.update_wrapper(self, target, updated=())
         self.__name__ = _name_of(target)
-        self._target, self._traits, self._bound = target, traits, bound
+        self._target, self._declaration, self._bound = target, declaration, bound
         self._local_types = local_types
         self._constants = {k: v.value for k, v in bound.items() if isinstance(v, Constant)}
 
@@ -65,7 +65,7 @@ class Udf(Generic[P, R]):
 
     @property
     def declared_name(self) -> str | None:
-        return self._traits.name
+        return self._declaration.name
 
     def bind(self, /, **parameters: object) -> "Udf[..., R]":
         """A copy whose parameters are fed from other columns, or from no column at all.
@@ -75,10 +75,10 @@ class Udf(Generic[P, R]):
         """
         self._signature().check_names(parameters)
         bound = {**self._bound, **{name: to_binding(value) for name, value in parameters.items()}}
-        return Udf(self._target, self._traits, bound, self._local_types)
+        return Udf(self._target, self._declaration, bound, self._local_types)
 
     def _around(self, target: Callable[..., R]) -> "Udf[..., R]":
-        return Udf(target, self._traits, self._bound, self._local_types)
+        return Udf(target, self._declaration, self._bound, self._local_types)
 
     def _label(self) -> str:
         origin = origin_of(self._target)
@@ -90,10 +90,10 @@ class Udf(Generic[P, R]):
 
 
 @overload
-def udf(function: Callable[P, R], /, **options: Unpack[Options]) -> Udf[P, R]: ...
+def udf(function: Callable[P, R], /, **options: Unpack[Keywords]) -> Udf[P, R]: ...
 @overload
-def udf(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Udf[P, R]]: ...
-def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
+def udf(**options: Unpack[Keywords]) -> Callable[[Callable[P, R]], Udf[P, R]]: ...
+def udf(function: Any = None, /, **options: Unpack[Keywords]) -> Any:
     """Annotate a function for use in a flow.
 
     :param pure: same input, same output, no effects. It may be moved, dropped and parallelized.
@@ -121,11 +121,11 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
     :param row_wise: a table function's result for a row depends on that row alone.
     :param per_group: or on the rows that are equal to it in these columns.
     """
-    traits = Traits.of(options)
+    declaration = Declaration.of(options)
 
     def decorate(target: Callable[P, R]) -> Udf[P, R]:
         inner = _as_udf(target)
-        return Udf(inner._target, traits, inner._bound, inner._local_types)
+        return Udf(inner._target, declaration, inner._bound, inner._local_types)
 
     return decorate if function is None else decorate(function)
 
@@ -133,68 +133,78 @@ def udf(function: Any = None, /, **options: Unpack[Options]) -> Any:
 def with_settings(function: Callable[..., Any], options: Mapping[str, Any]) -> Udf[..., Any]:
     """The function with more keywords of `udf`, beside those of its decorator."""
     inner = _as_udf(function)
-    return Udf(inner._target, inner._traits.adding(options), inner._bound, inner._local_types)
+    return Udf(inner._target, inner._declaration.adding(options), inner._bound, inner._local_types)
 
 
 def declaring(function: Callable[..., Any], options: Mapping[str, Any]) -> Udf[..., Any]:
-    """The function with what a call of `apply` adds to its traits."""
+    """The function with what a call of `apply` adds to its declaration."""
     inner = _as_udf(function)
-    return Udf(inner._target, inner._traits.declaring(options), inner._bound, inner._local_types)
+    return Udf(
+        inner._target, inner._declaration.declaring(options), inner._bound, inner._local_types
+    )
 
 
 def describe(function: Callable[..., Any], role: Role, /) -> tuple[Function, Implementation]:
     """What the optimizer knows of a function in this role, and what the runtime calls."""
     annotated = _as_udf(function)
-    target, traits = annotated._target, annotated._traits
+    target, declaration = annotated._target, annotated._declaration
     signature = annotated._signature()
-    shape = signature.shape(role, annotated._bound, traits.returns)
-    if role == "table" and traits.writes:
-        shape = signature.declared(shape, traits.columns_read, traits.writes)
-    if problem := _misdeclaration(traits, role) or _misuse(target, traits, role, shape):
+    usage = signature.usage(role, annotated._bound, declaration.returns)
+    if role == "table" and declaration.writes:
+        usage = signature.declared(usage, declaration.columns_read, declaration.writes)
+    if problem := _misdeclaration(declaration, role) or _misuse(target, declaration, role, usage):
         raise FlowError(f"The function {annotated._label()} {problem}")
-    returns_record = shape.returns is not None and shape.returns.name == "STRUCT"
-    bindings = sorted(shape.bindings.items())
-    columns = [(argument.parameter, argument.column) for argument in shape.arguments]
+    returns_record = usage.returns is not None and usage.returns.name == "STRUCT"
+    bindings = sorted(usage.bindings.items())
+    columns = [(argument.parameter, argument.column) for argument in usage.arguments]
     described = Function(
-        name=traits.name or annotated.__name__,
+        name=declaration.name or annotated.__name__,
         fingerprint=fingerprint(
-            target, bindings, columns, shape.inputs, shape.returns, traits.python, traits.group_by
+            target,
+            bindings,
+            columns,
+            usage.inputs,
+            usage.returns,
+            declaration.python,
+            declaration.group_by,
         ),
-        effect=traits.effect,
-        arguments=tuple(shape.arguments),
-        defaults=tuple(shape.defaults),
-        outputs=_outputs(role, shape),
+        effect=declaration.effect,
+        arguments=tuple(usage.arguments),
+        defaults=tuple(usage.defaults),
+        outputs=_outputs(role, usage),
         returns_record=returns_record,
-        batched=shape.batched,
+        batched=usage.batched,
         templates=tuple(each.text for _, each in bindings if isinstance(each, Template)),
-        cost=traits.cost,
-        selectivity=traits.selectivity,
-        after=traits.after,
-        retries=traits.retries,
-        timeout=traits.timeout,
-        on_error=traits.on_error,
-        max_rejects=traits.max_rejects,
-        price=traits.price,
-        max_calls=traits.max_calls,
-        concurrency=traits.calls_at_once,
-        rate_limit=traits.rate_limit,
-        share_calls=traits.share_calls or (traits.external and bool(traits.reuse)),
-        kind=traits.kind,
-        group_by=traits.group_by,
-        reuse=bool(traits.reuse),
-        max_age=traits.reuse.total_seconds() if isinstance(traits.reuse, timedelta) else None,
+        cost=declaration.cost,
+        selectivity=declaration.selectivity,
+        after=declaration.after,
+        retries=declaration.retries,
+        timeout=declaration.timeout,
+        on_error=declaration.on_error,
+        max_rejects=declaration.max_rejects,
+        price=declaration.price,
+        max_calls=declaration.max_calls,
+        concurrency=declaration.calls_at_once,
+        rate_limit=declaration.rate_limit,
+        share_calls=declaration.share_calls or (declaration.external and bool(declaration.reuse)),
+        kind=declaration.kind,
+        group_by=declaration.group_by,
+        reuse=bool(declaration.reuse),
+        max_age=declaration.reuse.total_seconds()
+        if isinstance(declaration.reuse, timedelta)
+        else None,
     )
     implementation = Implementation(
         target=target,
-        identity=_identity([target, role, vars(traits), sorted(annotated._bound.items())]),
+        identity=_identity([target, role, vars(declaration), sorted(annotated._bound.items())]),
         origin=origin_of(target),
-        inputs=tuple(shape.inputs),
-        bindings=shape.bindings,
-        positional=tuple(shape.positional),
-        returns=shape.returns,
+        inputs=tuple(usage.inputs),
+        bindings=usage.bindings,
+        positional=tuple(usage.positional),
+        returns=usage.returns,
         is_async=any(map(inspect.iscoroutinefunction, (target, underlying(target)))),
-        batch_size=traits.batch_size,
-        python=traits.python,
+        batch_size=declaration.batch_size,
+        python=declaration.python,
     )
     return described, implementation
 
@@ -207,7 +217,7 @@ def _as_udf(function: Any) -> Udf[..., Any]:
         return inner._around(functools.partial(inner._target, *function.args, **function.keywords))
     if not callable(function):
         raise FlowError(f"Expected a function, but got a {type(function).__name__}.")
-    return Udf(function, Traits(), {}, local_names(underlying(function)))
+    return Udf(function, Declaration(), {}, local_names(underlying(function)))
 
 
 def _name_of(target: Any) -> str:
@@ -216,41 +226,41 @@ def _name_of(target: Any) -> str:
     return str(getattr(target, "__name__", type(target).__name__)).strip("<>")
 
 
-def _misdeclaration(traits: Traits, role: Role) -> str | None:
-    options = traits.for_tables_only()
-    if traits.kind and role != "row" and not options:
+def _misdeclaration(declaration: Declaration, role: Role) -> str | None:
+    options = declaration.for_tables_only()
+    if declaration.kind and role != "row" and not options:
         return "has a kind, which is for row functions and those with `reads=` and `writes=`."
     if not options:
         return None
     if role != "table":
         return f"is not used with `.apply`, so `{options[0]}=` does not apply to it."
-    if not traits.columns_read or not traits.writes:
-        missing = "writes" if traits.columns_read else "reads"
+    if not declaration.columns_read or not declaration.writes:
+        missing = "writes" if declaration.columns_read else "reads"
         return f"declares `{options[0]}=`, so it must also name its columns in `{missing}=`."
-    if traits.external:
+    if declaration.external:
         return "is external, which a function with `writes=` cannot be. Make it a batch function."
     return None
 
 
-def _misuse(target: Any, traits: Traits, role: Role, shape: Shape) -> str | None:
+def _misuse(target: Any, declaration: Declaration, role: Role, usage: Usage) -> str | None:
     yields = inspect.isgeneratorfunction(target) or inspect.isasyncgenfunction(target)
     if yields and role != "source":
         return "uses `yield`, which only a source may. Return the result instead."
     if (
         role != "row"
-        and not (traits.row_wise and traits.pure)
-        and (options := traits.for_rows_only())
+        and not (declaration.row_wise and declaration.pure)
+        and (options := declaration.for_rows_only())
     ):
         return f"is not called row by row, so `{options[0]}=` does not apply to it."
-    if traits.batch_size and not shape.batched:
+    if declaration.batch_size and not usage.batched:
         return "takes single values, so `batch_size=` does not apply to it."
-    if traits.reuse and not all(column.type for column in _outputs(role, shape)):
+    if declaration.reuse and not all(column.type for column in _outputs(role, usage)):
         return "declares no type for its result, which `reuse=` needs."
-    if role == "sink" and traits.effect != "unknown":
-        return f"is a sink, which changes something, so it cannot be {traits.effect}."
-    streams = [each.parameter for each in shape.inputs if each.form in ("reader", "rows")]
-    if streams and (traits.retries or traits.python):
-        option = "retries" if traits.retries else "python"
+    if role == "sink" and declaration.effect != "unknown":
+        return f"is a sink, which changes something, so it cannot be {declaration.effect}."
+    streams = [each.parameter for each in usage.inputs if each.form in ("reader", "rows")]
+    if streams and (declaration.retries or declaration.python):
+        option = "retries" if declaration.retries else "python"
         return (
             f"takes '{streams[0]}' as a stream, which `{option}=` cannot work with. "
             "Take it as a table or a list."
@@ -258,13 +268,13 @@ def _misuse(target: Any, traits: Traits, role: Role, shape: Shape) -> str | None
     return None
 
 
-def _outputs(role: Role, shape: Shape) -> Schema:
-    if shape.returns is None:
+def _outputs(role: Role, usage: Usage) -> Schema:
+    if usage.returns is None:
         return (Column("value", ""),) if role == "row" else ()
-    if shape.returns.name == "STRUCT":
-        members = shape.returns.members.items()
+    if usage.returns.name == "STRUCT":
+        members = usage.returns.members.items()
         return tuple(Column(name, "" if type_ == NULL else str(type_)) for name, type_ in members)
-    return (Column("value", str(shape.returns)),)
+    return (Column("value", str(usage.returns)),)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from typing import Any
 from airflow.sdk import conf
 
 from airflow_flowopt.cli.dag_loading import history_at_hand, load_dags
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.operators import settings
 from airflow_flowopt.rewriting.advice import ASSUMED_SECONDS, Adviser
 from airflow_flowopt.rewriting.outsiders import named_elsewhere
@@ -38,7 +39,7 @@ def _lines(advice: Mapping[str, Any]) -> Iterator[str]:
     yield f"{advice['dag_id']}: {estimate['tasks_as_written']} tasks"
     if history["runs"]:
         yield (
-            f"History: {history['runs']} successful run{'s' * (history['runs'] > 1)} of about "
+            f"History: {counted(history['runs'], 'successful run')} of about "
             f"{history['seconds']:,.1f} s, in {history['idle_seconds']:,.1f} s of which no task ran"
         )
     else:
@@ -64,7 +65,7 @@ def _lines(advice: Mapping[str, Any]) -> Iterator[str]:
         return
     yield (
         f"\nExpected gain: {estimate['gain_seconds']:,.1f} s, to {estimate['seconds']:,.1f} s in "
-        f"{estimate['tasks']} task{'s' * (estimate['tasks'] > 1)}"
+        f"{counted(estimate['tasks'], 'task')}"
     )
     if not advice["opted_in"]:
         yield "With the DAG in `dag`, import annotate and optimize from airflow_flowopt, and end:"

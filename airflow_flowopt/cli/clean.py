@@ -5,16 +5,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from datetime import timedelta
 
-from airflow.sdk import DAG
-
+from airflow_flowopt.cli.locations import configured_store
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.cleaning import scratch
 from airflow_flowopt.runtime.cleaning.runs import Swept, flow_folders, sweep_runs
 from airflow_flowopt.runtime.cleaning.unfinished import sweep_unfinished
 from airflow_flowopt.runtime.reuse.cache import Cache, size_of
-from airflow_flowopt.runtime.store import Store
 
 
 def clean(arguments: Namespace) -> None:
@@ -31,7 +29,7 @@ def clean(arguments: Namespace) -> None:
     for swept in gone:
         print(f"{verb} {swept.what}: {swept.place}")
     size = sum(swept.size for swept in gone)
-    print(f"{verb} {len(gone)} item{'s' * (len(gone) != 1)}, {size / 1e6:,.1f} MB")
+    print(f"{verb} {counted(len(gone), 'item')}, {size / 1e6:,.1f} MB")
     if stuck:
         raise FlowError(f"Could not remove {', '.join(sorted(stuck))}. Check your rights there.")
 
@@ -42,7 +40,7 @@ def _sweep(retention: timedelta, empties_cache: bool, dry_run: bool) -> Iterator
         yield Swept("scratch folder", str(folder), size)
         if not dry_run:
             shutil.rmtree(folder, ignore_errors=True)
-    store = Store(AirflowHost(DAG("flowopt_clean"), {"ds": ""}).location(settings.store_url()))
+    store = configured_store()
     for flow in flow_folders(store):
         yield from sweep_runs(flow, retention, dry_run)
     yield from sweep_unfinished(store, retention, dry_run)

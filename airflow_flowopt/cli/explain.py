@@ -1,14 +1,13 @@
 """`flowopt explain`."""
 
 import json
-import sys
 from argparse import Namespace
-from functools import partial
 
 from airflow_flowopt.authoring.dag_factory import build_dag
 from airflow_flowopt.authoring.suggestions import suggestions
 from airflow_flowopt.cli.explanation_text import print_explanation
 from airflow_flowopt.cli.loading import load_flow, request_of
+from airflow_flowopt.cli.terminal import warn
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.local import LocalRun
 from airflow_flowopt.optimizer.explanation import explanation
@@ -18,7 +17,6 @@ from airflow_flowopt.runtime.preview import previewed
 def explain(arguments: Namespace) -> None:
     flow = load_flow(arguments)
     dag, program = build_dag(flow, as_written=arguments.as_written)
-    warn = partial(print, file=sys.stderr)
     local, limits = LocalRun(dag, program, request_of(arguments, dag), warn), settings.limits()
     written = flow.spec()
     with previewed(program, written, limits, local.host(), local.history().knowledge()) as catalog:

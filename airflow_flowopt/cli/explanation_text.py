@@ -6,6 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from airflow_flowopt.model.wording import counted
+
 _PIPED_WIDTH = 200
 
 
@@ -14,7 +16,7 @@ def print_explanation(found: Mapping[str, Any]) -> None:
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     runs = found["runs_learned_from"]
-    basis = f"what {runs} run{'s' * (runs != 1)} measured" if runs else "hints and priors"
+    basis = f"what {counted(runs, 'run')} measured" if runs else "hints and priors"
     console.print(f"Flow {found['flow']}, objective {found['objective']}, by {basis}", style="bold")
     for title, plan in (("As written", found["written"]), ("Optimized", found)):
         console.print(f"\n{title}: {_totals(plan)}", style="bold")
@@ -96,7 +98,7 @@ def _totals(plan: Mapping[str, Any]) -> str:
     count, estimate = len(plan["tasks"]), plan["estimate"]
     money = f" and ${estimate['dollars']:,.4g}" if estimate["dollars"] else ""
     return (
-        f"{count} task{'s' * (count != 1)}, estimated at {_seconds(estimate['seconds'])}{money} "
+        f"{counted(count, 'task')}, estimated at {_seconds(estimate['seconds'])}{money} "
         f"({_seconds(estimate['work'])} of work)"
     )
 

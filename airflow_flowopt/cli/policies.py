@@ -2,19 +2,17 @@
 
 from argparse import Namespace
 
-from airflow.sdk import DAG
-
+from airflow_flowopt.cli.locations import location
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.policies.rules import Rule, read_policies
 
 
 def policies(arguments: Namespace) -> None:
     if not (url := arguments.file or settings.recovery_policies()):
         raise FlowError("Name a file, or set [flowopt] recovery_policies.")
-    found = read_policies(AirflowHost(DAG("flowopt_policies"), {"ds": ""}).location(url))
+    found = read_policies(location(url))
     print(f"{shown(url)} is valid")
     for section, rules in (("transfers", found.transfers), ("computation", found.computation)):
         for number, rule in enumerate(rules, start=1):

@@ -6,6 +6,7 @@ from argparse import Namespace
 from airflow_flowopt.authoring.dag_factory import build_dag
 from airflow_flowopt.cli.loading import load_flow, request_of
 from airflow_flowopt.cli.terminal import terminal
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.operators.local import LocalRun
 
 
@@ -17,6 +18,6 @@ def run(arguments: Namespace) -> None:
         local = LocalRun(dag, program, request_of(arguments, dag), screen.log, screen.progress)
         local.run()
     skipped = list(local.states.values()).count("skipped")
-    tasks = f"{len(local.states)} task{'s' * (len(local.states) != 1)}"
+    tasks = counted(len(local.states), "task")
     tasks += f", {skipped} skipped" if skipped else ""
     print(f"{flow.id}: done in {time.perf_counter() - started:.2f} s ({tasks})")

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 _STEPS_REPORTED = 4
 
 
+def warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
 class Terminal:
     def __init__(self, bars: "Progress | None") -> None:
         self._bars = bars

@@ -12,6 +12,7 @@ from airflow_flowopt.authoring.rehearsal.verifying import verification
 from airflow_flowopt.cli.loading import load_flow, request_of
 from airflow_flowopt.cli.terminal import terminal
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.wording import counted
 
 
 def verify(arguments: Namespace) -> None:
@@ -35,20 +36,16 @@ def _lines(found: verification.Verification) -> Iterator[str]:
     for output in found.outputs:
         name = f"the input of {output.name}" if output.kind == "apply" else output.name
         is_count = output.status == "same" and output.written_rows is not None
-        detail = _count(output.written_rows or 0, "row") if is_count else output.reason
+        detail = counted(output.written_rows or 0, "row") if is_count else output.reason
         yield f"  {name}: {output.status} ({detail.rstrip('.')})"
         yield from (f"    {example}" for example in output.examples)
     for title, plan in (("As written", found.written), ("Optimized", found.optimized)):
         if plan and not plan.error:
             replayed = f", and about {plan.replayed_seconds:.2f} s more for what was replayed"
             more = replayed if plan.replayed_seconds >= 0.005 else ""
-            yield f"{title}: {plan.seconds:.2f} s in {_count(plan.tasks, 'task')}{more}"
+            yield f"{title}: {plan.seconds:.2f} s in {counted(plan.tasks, 'task')}{more}"
     if found.calls:
         bound = "at least " if found.written and found.written.error else ""
-        yield f"Spent: {bound}{_count(found.calls, 'external call')}, ${found.dollars:,.6g}"
+        yield f"Spent: {bound}{counted(found.calls, 'external call')}, ${found.dollars:,.6g}"
     if found.tasks_not_run:
         yield f"Tasks that were not run: {', '.join(found.tasks_not_run)}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -51,6 +51,10 @@ def from_json(kind: type[Model], text: str | bytes) -> Model:
 
 def plain(value: object) -> object:
     """The value as lists and dictionaries, without the fields that are at their defaults."""
+    if isinstance(value, str):
+        return _URL_IN_SQL.sub(lambda found: shown(found[0]), value) if "://" in value else value
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
     if is_dataclass(value):
         return {
             field.name: field.metadata.get("serialized_by", plain)(item)
@@ -59,8 +63,4 @@ def plain(value: object) -> object:
         }
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
-    if isinstance(value, str) and "://" in value:
-        return _URL_IN_SQL.sub(lambda found: shown(found[0]), value)
     return value.total_seconds() if isinstance(value, timedelta) else value

@@ -99,7 +99,8 @@ def neutral(sql: str) -> str:
 def parsed(statement: str) -> exp.Expr | None:
     """sqlglot's tree of a statement, which callers must not change, if sqlglot can read it."""
     # It warns of syntax that it passes over, which is no fault of the author's.
-    logging.getLogger("sqlglot").setLevel(logging.ERROR)
+    if (logger := logging.getLogger("sqlglot")).level != logging.ERROR:
+        logger.setLevel(logging.ERROR)  # This visits every logger of the process.
     try:
         tree = sqlglot.parse_one(neutral(statement), read="duckdb")
     except (SqlglotError, RecursionError):
@@ -259,7 +260,8 @@ def _blanked(sql: str) -> str:
     return JINJA.sub(lambda template: "1".ljust(len(template[0])), sql)
 
 
-def _tokens(sql: str) -> list[Token]:
+@lru_cache(maxsize=64)
+def _tokens(sql: str) -> Sequence[Token]:
     try:
         tokens = sqlglot.tokenize(sql, read="duckdb")
     except SqlglotError:

@@ -6,7 +6,7 @@ from itertools import product
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.operations import ReadTable, WriteTable
 from airflow_flowopt.model.sql import facts
-from airflow_flowopt.model.templates import fill
+from airflow_flowopt.model.templates import fill, has_jinja
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
 _NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
@@ -20,7 +20,7 @@ def check_table_step(operation: ReadTable | WriteTable) -> None:
     """Refuses what cannot be right in any database."""
     if isinstance(operation, ReadTable) and operation.query:
         fill(operation.query, str, str)
-    elif not _is_template(operation.name):
+    elif not has_jinja(operation.name):
         spellings(operation.name)
     if isinstance(operation, WriteTable) and operation.where:
         found = facts(operation.where)
@@ -42,16 +42,12 @@ def spellings(name: str) -> list[tuple[str, ...]]:
 
 def may_be_one_table(first: str, second: str) -> bool:
     """Only the server knows which schema a bare name is in, and only a run what a template is."""
-    if _is_template(first) or _is_template(second):
+    if has_jinja(first) or has_jinja(second):
         return True
     if not _NAME.fullmatch(first.strip()) or not _NAME.fullmatch(second.strip()):
         return False
     parts = zip(*(reversed(spellings(name)[0]) for name in (first, second)), strict=False)
     return all(one.lower() == other.lower() for one, other in parts)
-
-
-def _is_template(name: str) -> bool:
-    return "{{" in name or "{%" in name
 
 
 def _folded(part: str) -> str:

@@ -18,6 +18,10 @@ _PIECE = re.compile(
 _DOUBLED_QUOTE = re.compile(rf"({JINJA.pattern})|''", re.DOTALL)
 
 
+def has_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
 def fill(sql: str, quoted: Callable[[str], str], bare: Callable[[str], str]) -> str:
     """Drop the comments, and replace each template by the SQL literal that is given for it.
 

@@ -1,6 +1,5 @@
 """What an author may say about a function, and which of it goes together."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -8,6 +7,7 @@ from datetime import timedelta
 from typing import Any, TypedDict, get_args
 
 from airflow_flowopt.authoring import kinds
+from airflow_flowopt.authoring.arguments import is_number
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.function import Effect, OnError
 from airflow_flowopt.model.traits import Traits as Kind
@@ -19,7 +19,7 @@ _TABLES_ONLY = ("reads", "writes", "row_wise", "per_group")
 _LEAST_COUNTS = {"retries": 0, "max_rejects": 0, "max_calls": 0, "concurrency": 1, "batch_size": 1}
 
 
-class Options(TypedDict, total=False):
+class Keywords(TypedDict, total=False):
     """The keywords of `udf`."""
 
     pure: bool
@@ -49,7 +49,7 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Traits:
+class Declaration:
     pure: bool = False
     external: bool = False
     name: str | None = None
@@ -77,28 +77,28 @@ class Traits:
     per_group: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Traits":
+    def of(cls, options: Mapping[str, Any]) -> "Declaration":
         return cls().adding(options)
 
-    def adding(self, options: Mapping[str, Any]) -> "Traits":
+    def adding(self, options: Mapping[str, Any]) -> "Declaration":
         return self._with("udf", options, [field.name for field in fields(self)])
 
-    def declaring(self, options: Mapping[str, Any]) -> "Traits":
+    def declaring(self, options: Mapping[str, Any]) -> "Declaration":
         """With the keywords of `apply`, which outrank those of `udf`."""
         regroups = options.get("row_wise") or options.get("per_group")
         base = replace(self, row_wise=False, per_group=None) if regroups else self
         return base._with("apply", options, ["pure", *_TABLES_ONLY])
 
-    def _with(self, call: str, options: Mapping[str, Any], known: Sequence[str]) -> "Traits":
+    def _with(self, call: str, options: Mapping[str, Any], known: Sequence[str]) -> "Declaration":
         for option in options:
             if option not in known:
                 raise FlowError(f"{call}() has no option '{option}'.{suggest(option, known)}")
         given = {name: _checked(call, name, v) for name, v in options.items() if v is not None}
         if "kind" in given and (given.get("external") or not given.setdefault("pure", True)):
             raise FlowError("udf(kind=...) says that a function is pure, so it must be so.")
-        traits = replace(self, **given)
-        traits._check_combination()
-        return traits
+        declaration = replace(self, **given)
+        declaration._check_combination()
+        return declaration
 
     @property
     def effect(self) -> Effect:
@@ -128,7 +128,7 @@ class Traits:
         return self._set_among(_ROWS_ONLY)
 
     def _set_among(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if getattr(self, name) != getattr(Traits, name)]
+        return [name for name in names if getattr(self, name) != getattr(Declaration, name)]
 
     def _check_combination(self) -> None:
         if self.pure and self.external:
@@ -153,8 +153,6 @@ def _checked(call: str, name: str, value: Any) -> Any:
 
     if name == "timeout" and isinstance(value, timedelta):
         value = value.total_seconds()
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    is_number = is_number and math.isfinite(value)
     match name:
         case "pure" | "external" | "share_calls" | "row_wise":
             require(isinstance(value, bool), "True or False")
@@ -164,13 +162,15 @@ def _checked(call: str, name: str, value: Any) -> Any:
         case "name":
             require(isinstance(value, str) and value.strip(), "a name")
         case "cost" | "price":
-            require(is_number and value >= 0, "a number, 0 or more")
+            require(is_number(value) and value >= 0, "a number, 0 or more")
             return float(value)
         case "timeout" | "rate_limit":
-            require(is_number and value > 0, "a number above 0")
+            require(is_number(value) and value > 0, "a number above 0")
             return float(value)
         case "selectivity":
-            require(is_number and 0 <= value <= 1, "the share of rows that pass, from 0 to 1")
+            require(
+                is_number(value) and 0 <= value <= 1, "the share of rows that pass, from 0 to 1"
+            )
             return float(value)
         case "after":
             names = [value] if isinstance(value, str) else value

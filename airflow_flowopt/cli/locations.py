@@ -1,0 +1,16 @@
+"""Files and the store, for commands that belong to no run."""
+
+from airflow.sdk import DAG
+from upath import UPath
+
+from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.store import Store
+
+
+def location(url: str) -> UPath:
+    return AirflowHost(DAG("flowopt"), {"ds": ""}).location(url)
+
+
+def configured_store() -> Store:
+    return Store(location(settings.store_url()))
