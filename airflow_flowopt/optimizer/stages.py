@@ -26,8 +26,11 @@ def _first_end(flow: FlowSpec, pending: list[Step]) -> Step | None:
     }
     consumed = {name for step in pending for name in step.inputs}
     has_query = any(isinstance(step.operation, op.Query) for step in flow.steps)
+    above_unions = flow.upstream(s.name for s in flow.steps if isinstance(s.operation, op.Union))
     for step in pending:
-        is_stored = step.keeping.ends_stage or _reveals_schema(step, has_query)
+        # A query needs the types of its inputs to name its columns, and a union to keep digits.
+        types_matter = has_query or step.name in above_unions
+        is_stored = step.keeping.ends_stage or _reveals_schema(step, types_matter)
         if step.name in awaited or (step.name in consumed and is_stored):
             return step
     return None
@@ -62,7 +65,6 @@ def with_their_rejects(flow: FlowSpec, names: set[str]) -> set[str]:
 def _reveals_schema(step: Step, types_matter: bool) -> bool:
     if isinstance(step.operation, op.Apply | op.Source | op.Query):
         return has_columns_by_data(step)
-    # Only a query needs the types of its inputs to know the names of its columns.
     untyped = (not column.type for f in op.functions_in(step.operation) for column in f.outputs)
     return types_matter and any(untyped)
 
