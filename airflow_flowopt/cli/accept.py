@@ -4,18 +4,13 @@ import getpass
 from argparse import Namespace
 from contextlib import suppress
 
-from airflow.sdk import DAG
-
+from airflow_flowopt.cli.locations import configured_store
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.schemas.archive import Archive
-from airflow_flowopt.runtime.store import Store
 
 
 def accept(arguments: Namespace) -> None:
-    host = AirflowHost(DAG("flowopt_accept"), {"ds": ""})
-    archive = Archive(Store(host.location(settings.store_url())))
+    archive = Archive(configured_store())
     asked = [arguments.change, arguments.rule, arguments.revoke, arguments.forget]
     if sum(map(bool, asked)) > 1:
         raise FlowError("Give one of CHANGE, --rule, --revoke and --forget.")

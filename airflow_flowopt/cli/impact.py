@@ -1,7 +1,6 @@
 """`flowopt impact`."""
 
 import json
-import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,6 +14,8 @@ from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.yaml_flows import is_yaml, looks_like_a_flow
 from airflow_flowopt.cli.impact_text import print_impact
 from airflow_flowopt.cli.loading import NoFlow, load_flows, request_of
+from airflow_flowopt.cli.locations import configured_store
+from airflow_flowopt.cli.terminal import warn
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.schema import Schema
@@ -29,7 +30,6 @@ from airflow_flowopt.runtime.schemas.identity import Read, read_key
 from airflow_flowopt.runtime.schemas.impact import View
 from airflow_flowopt.runtime.schemas.watch import watch_over
 from airflow_flowopt.runtime.segment import open_session
-from airflow_flowopt.runtime.store import Store
 
 
 def impact(arguments: Namespace) -> None:
@@ -50,7 +50,10 @@ def impact(arguments: Namespace) -> None:
         "changes": [view for view in changes if arguments.flow in (None, view["flow"])],
         "unread": unread,
     }
-    print(json.dumps(report, indent=2)) if arguments.json else print_impact(report)
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print_impact(report)
 
 
 def _flows(place: Path, unread: list[str]) -> Iterator[Flow]:
@@ -75,7 +78,7 @@ def _flows(place: Path, unread: list[str]) -> Iterator[Flow]:
             continue
         except FlowError as error:
             unread.append(str(file))
-            _warn(f"'{file}' is left out. {error}")
+            warn(f"'{file}' is left out. {error}")
     if not found:
         raise FlowError(f"No file in '{place}' makes a Flow.")
     yield from found.values()
@@ -89,7 +92,7 @@ def _observed(flow: Flow, arguments: Namespace, stack: ExitStack) -> tuple[Membe
     asked = Namespace(**{**vars(arguments), "param": own if is_folder else arguments.param})
     host, written = LocalRun(dag, program, request_of(asked, dag)).host(), program.shape.flow
     archive, schemas = (
-        Archive(Store(host.location(settings.store_url())), flow.dag_id),
+        Archive(configured_store(), flow.dag_id),
         dict[str, Schema](),
     )
     scratch, limits = stack.enter_context(scratch_folder()), settings.limits()
@@ -107,7 +110,7 @@ def _observed(flow: Flow, arguments: Namespace, stack: ExitStack) -> tuple[Membe
                 known = table and ((watched and watched.snapshot) or table)
             except FlowError as error:
                 if not (watched and watched.findings):
-                    _warn(f"{flow.id}: '{step.name}' was not compared. {error}")
+                    warn(f"{flow.id}: '{step.name}' was not compared. {error}")
             if known := known or archive.latest(flow.id, read_key(step.operation)):
                 schemas[step.name] = known.schema
     return Member(written, flow.base, schemas, catalog.fill, catalog.text), catalog
@@ -144,10 +147,6 @@ def _planned(system: Ecosystem, arguments: Namespace, db: Session) -> Iterator[V
                 raise FlowError(f"'{text}' is not COLUMN={'NEW' if kind == 'renamed' else 'TYPE'}.")
             to = _type(to, db) if to and kind != "renamed" else to
             yield from views.planned(system, sources, kind, column, to)
-
-
-def _warn(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 def _type(text: str, db: Session) -> str:

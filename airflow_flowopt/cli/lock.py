@@ -1,6 +1,5 @@
 """`flowopt lock`."""
 
-import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from airflow_flowopt.authoring.locks.statistics import knowledge_at_hand
 from airflow_flowopt.authoring.locks.updating import updated
 from airflow_flowopt.authoring.yaml_flows import SUFFIXES
 from airflow_flowopt.cli.loading import NoFlow, load_flows
+from airflow_flowopt.cli.terminal import warn
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.optimizer.proposals import proposal
 
@@ -37,10 +37,6 @@ def lock(arguments: Namespace) -> None:
         _write(file.path_beside(source), [flow for flow in flows if flow.file == source], are_all)
 
 
-def _warn(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
 def _problems(flows: Sequence[Flow]) -> Iterator[str]:
     for flow in flows:
         written, name, found = flow.spec(), file.path_beside(flow.file).name, None
@@ -52,7 +48,7 @@ def _problems(flows: Sequence[Flow]) -> Iterator[str]:
         except FlowError as error:
             yield str(error)
         shape = shape_for(flow, written, found.layout if found else None)
-        if better := proposal(written, shape, knowledge_at_hand(flow, _warn)):
+        if better := proposal(written, shape, knowledge_at_hand(flow, warn)):
             print(f"{flow.id}: {better}")
 
 
@@ -72,7 +68,7 @@ def _last_locks(path: Path) -> dict[str, file.Lock]:
     except file.NewerFormat as error:
         raise FlowError(f"{path.name} stays, as {error}. Upgrade, or delete the file.") from None
     except FlowError as error:
-        _warn(f"{path.name} is written anew, as {error}.")
+        warn(f"{path.name} is written anew, as {error}.")
         return {}
 
 
@@ -80,7 +76,7 @@ def _write(path: Path, flows: Sequence[Flow], are_all: bool) -> None:
     before = _last_locks(path)
     after = {} if are_all else dict(before)
     for flow in flows:
-        after[flow.id], adopted = updated(flow, before.get(flow.id), knowledge_at_hand(flow, _warn))
+        after[flow.id], adopted = updated(flow, before.get(flow.id), knowledge_at_hand(flow, warn))
         basis = (
             "measurements" if after[flow.id].measurements else "hints, as nothing is measured yet"
         )

@@ -6,6 +6,7 @@ from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.model.placement import Offer, Site
 from airflow_flowopt.model.plan import Decision
 from airflow_flowopt.model.policy import DUCKDB
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.optimizer.placement import ORDER_FOR_ENGINES, PLACE_STEPS
 from airflow_flowopt.optimizer.placement.choosing import Placed
 from airflow_flowopt.optimizer.placement.options import CHOOSE_OPTIONS, menus_of
@@ -105,6 +106,6 @@ def _follows(placed: Placed, node: Node, offer: Offer) -> bool:
 def _shown(site: Site) -> str:
     sizes = [f"connection {site.conn_id}"] if site.conn_id else []
     if site.partitions:
-        cores = f"{site.degree} core{'s' * (site.degree != 1)} of executors"
+        cores = f"{counted(site.degree, 'core')} of executors"
         sizes += [cores, f"{site.memory // MIB:,} MiB each", f"{site.partitions} partitions"]
     return f"{site.engine} ({', '.join(sizes)})" if sizes else site.engine

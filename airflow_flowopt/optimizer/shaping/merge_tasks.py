@@ -14,6 +14,7 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision, Segment, Shape
 from airflow_flowopt.model.scheduling import ALL_SUCCESS, TASK_GROUP, Capacity, Manner, must_succeed
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.optimizer.shaping.clustering.bands import lane_count
 from airflow_flowopt.optimizer.shaping.clustering.refining import refined
 from airflow_flowopt.optimizer.shaping.clustering.search import Problem, members_of, proposals
@@ -221,7 +222,7 @@ class _Tasks:
             last = group[-1]
             name, manner = self._names[last], self.manners[last]
             if lanes := self._lanes.get(last):
-                reason = f"its instances run in {lanes} task{'s' * (lanes > 1)}, not in one each"
+                reason = f"its instances run in {counted(lanes, 'task')}, not in one each"
                 yield Decision(BATCH_TASKS, "merged", name, reason)
             elif len(group) > 1:
                 rule = BATCH_TASKS if self._holder(group) is None else MERGE_TASKS
