@@ -112,6 +112,7 @@ def test_the_outcome_is_that_of_testing_each_value(read, proofs, monkeypatch, se
                 *[{}] * 4,
                 {"null": ["NA", "-999", ""]},
                 {"types": {"value": declared}},
+                {"null": ["NA", "-999"]},
                 {"quote": ""},
                 {"decimal": rng.choice(".,")},
             ]
@@ -130,6 +131,13 @@ def test_a_large_file_is_not_the_side_of_a_join_that_is_held_in_memory(connectio
     probed, held = map(json.dumps, node["children"])
     assert "READ_CSV" in probed
     assert "READ_CSV" not in held
+
+
+@pytest.mark.parametrize("late", ["NA", '"NA"', "NA ", "\u00a0NA"])
+def test_text_that_means_null_is_found_however_it_is_written(read, proofs, late):
+    _, rows = read({"a.csv": table(["x"], late)}, null=["NA"])
+    assert [row[1] for row in rows[-10:-7]] == ["x", None, "x"]
+    assert proofs[0].has_other_nulls == (late != "NA")
 
 
 def test_a_blank_row_is_no_row(read, proofs):

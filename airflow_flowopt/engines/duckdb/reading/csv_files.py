@@ -91,17 +91,18 @@ def csv_table(
     runs = [list(run) for _, run in groupby(files, key=lambda f: (f.layout, f.line_bytes))]
     paths = [file.source.path for file in files]
     if prover and len(runs) == 1 and (proof := prover.prove(paths, first.layout, fields, rows)):
-        fields = tuple(_as_parsed(field, position) for position, field in enumerate(proof.fields))
+        fields = tuple(_as_parsed(field, n, proof) for n, field in enumerate(proof.fields))
         source = _select(files, list(names), options, proof)
         return Table(f"({source})", fields, delimiter=delimiter, rows=proof.rows)
     source = " UNION ALL ".join(_select(run, list(names), options) for run in runs)
     return Table(f"({source})", fields, _guard(len(fields), options, tidy), delimiter)
 
 
-def _as_parsed(field: Field, position: int) -> Field:
+def _as_parsed(field: Field, position: int, proof: Proof) -> Field:
     if field.type == NO_VALUES:
         return replace(field, value=f"CAST(NULL AS {NO_VALUES})")
-    return field if field.type == "VARCHAR" else replace(field, value=f"raw.c{position}")
+    may_hide_null = field.type == "VARCHAR" and proof.has_other_nulls
+    return field if may_hide_null else replace(field, value=f"raw.c{position}")
 
 
 def _has_long_line(source: Source) -> bool:

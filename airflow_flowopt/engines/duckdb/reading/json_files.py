@@ -14,8 +14,14 @@ import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.engines.duckdb.reading.json_types import Inexact, Shape
+from airflow_flowopt.engines.duckdb.reading.plain_columns import are_large, plain_leader
+from airflow_flowopt.engines.duckdb.reading.plain_json import count_alike
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
-from airflow_flowopt.engines.duckdb.reading.spellings import of_json_strings, survives_as_double
+from airflow_flowopt.engines.duckdb.reading.spellings import (
+    Spelling,
+    of_json_strings,
+    survives_as_double,
+)
 from airflow_flowopt.engines.duckdb.reading.table import (
     EMPTY,
     FILE,
@@ -90,7 +96,17 @@ def _table(
     documents = _Documents(connection, read("read_json_objects"), sources)
     try:
         sample = list(documents.parsed(f"SELECT json, {FILE} FROM documents LIMIT {SAMPLE_ROWS}"))
-        shape = documents.shape(sample)
+        shape = Shape()
+        for document in sample:  # These set the order of the columns.
+            shape.add(document)
+        times = _plain_times(shape, sample, options)
+        paths = [source.path for _, source in framed]
+        count = None
+        if [key for key, _ in runs] == ["newline_delimited"] and are_large(paths):
+            patterns = {name: str(spelling.plain) for name, spelling in times.items()}
+            count = count_alike(connection, paths, shape, patterns)
+        if count is None:
+            count, times = documents.complete(shape), {}
     except duckdb.InvalidInputException:
         for framing, file in framed:
             _find_fault(file, by_line=framing == "newline_delimited")
@@ -98,18 +114,33 @@ def _table(
     if not shape.keys:
         return EMPTY
     types = _column_types(connection, shape, sources, options)
-    fields = tuple(
-        Field(
-            name,
-            f"raw.{identifier(name)}",
-            type_,
-            of_json_strings(options) if shape.keys[name].kinds == {str} else (),
-            [row[name] for row in sample if isinstance(row.get(name), str)],
-        )
-        for name, type_ in types.items()
-    )
+
+    def field(name: str) -> Field:
+        value = f"raw.{identifier(name)}"
+        if name in times:
+            return Field(name, times[name].value(value), times[name].type)
+        spellings = of_json_strings(options) if shape.keys[name].kinds == {str} else ()
+        return Field(name, value, types[name], spellings, _strings(sample, name))
+
     source = read("read_json", f"columns = {literal(types)}", "records = true")
-    return Table(source, fields, sparse=True, rows=documents.count)
+    return Table(source, tuple(map(field, types)), sparse=True, rows=count)
+
+
+def _strings(documents: Sequence[dict[str, Any]], key: str) -> list[str]:
+    return [document[key] for document in documents if isinstance(document.get(key), str)]
+
+
+def _plain_times(
+    shape: Shape, sample: Sequence[dict[str, Any]], options: ReadOptions
+) -> dict[str, Spelling]:
+    """The keys of no declared type whose strings, so far, are dates or times in a plain form."""
+    declared = {name.lower() for name, _ in options.types}
+    return {
+        key: leader
+        for key, values in shape.keys.items()
+        if values.kinds == {str} and key.lower() not in declared
+        if (leader := plain_leader(of_json_strings(options), _strings(sample, key)))
+    }
 
 
 def framing_of(source: Source) -> str | None:
@@ -142,16 +173,14 @@ class _Documents:
     ) -> None:
         self._connection, self._source = connection, source
         self._files = {file.path: file for file in files}
-        self.count = 0
-        """Known once the shape is."""
 
-    def shape(self, sample: Sequence[dict[str, Any]]) -> Shape:
-        """Python needs to see only one document of each structure, unless numbers are long."""
-        shape = Shape()
-        for document in sample:  # These set the order of the columns.
-            shape.add(document)
+    def complete(self, shape: Shape) -> int:
+        """Adds all the documents to a shape, and counts them.
+
+        Python needs to see only one document of each structure, unless numbers are long.
+        """
         # `json_structure` says "JSON" both for an empty object and for a mixed array's items.
-        is_in_doubt = False
+        is_in_doubt, total = False, 0
         for document, (has_doubts, count) in self._decoded(f"""
             SELECT min(json), arg_min({FILE}, json), bool_or({_IN_DOUBT}), count(*)
             FROM (SELECT *, json_structure(json) AS structure FROM documents)
@@ -160,11 +189,11 @@ class _Documents:
         """):
             shape.add(document)
             is_in_doubt |= has_doubts
-            self.count += count
+            total += count
         if is_in_doubt and self._has_long_numbers(shape):
             for document in self.parsed(f"SELECT json, {FILE} FROM documents"):
                 shape.add(document)
-        return shape
+        return total
 
     def parsed(self, query: str) -> Iterator[dict[str, Any]]:
         return (document for document, _ in self._decoded(query))

@@ -9,6 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
 
 BLOCK_BYTES = 4 << 20
 _WINDOW_BYTES = 500_000
@@ -48,8 +49,9 @@ def blocks_of(path: str, start: int, line_end: bytes) -> Iterator[Block]:
             start = end
 
 
-def count_matching(blocks: Sequence[Block], line: str, threads: int) -> int:
+def count_matching(connection: DuckDBPyConnection, blocks: Sequence[Block], line: str) -> int:
     """The number of lines. Raises unless all are UTF-8 and match the pattern, which is ASCII."""
+    ((threads,),) = connection.execute("SELECT current_setting('threads')").fetchall()
     with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(partial(_count, line), blocks))
 

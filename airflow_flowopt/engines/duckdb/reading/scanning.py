@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier
-from airflow_flowopt.engines.duckdb.reading.column_types import declared_types, settle
+from airflow_flowopt.engines.duckdb.reading.column_types import settle
 from airflow_flowopt.engines.duckdb.reading.csv_files import csv_table
 from airflow_flowopt.engines.duckdb.reading.json_files import json_table
 from airflow_flowopt.engines.duckdb.reading.parquet_files import parquet_table
@@ -77,8 +77,7 @@ def scan_sources(
             return typed(parquet_table(connection, sources, options))
         if kind == "json":
             return typed(json_table(connection, sources, options))
-        ((threads,),) = connection.execute("SELECT current_setting('threads')").fetchall()
-        prover = Prover(options, declared_types(connection, options), threads)
+        prover = Prover(connection, options)
         try:
             found = typed(csv_table(sources, options, scratch, tidy=False, prover=prover))
             connection.sql(found.sql)  # After a proof, DuckDB has yet to look at the files.
