@@ -22,7 +22,8 @@ _JOINS = {
     "semi": "SEMI",
     "anti": "ANTI",
 }
-_LONGEST_SHOWN = 200
+LONGEST_SHOWN = 200
+"""Characters of a value in a message."""
 
 
 def listed(columns: Iterable[str]) -> str:
@@ -43,7 +44,7 @@ def row_text(shown: Iterable[str]) -> str:
     """An expression that shows these slots of a row to a person."""
     cells = [
         f"{literal(column_of(slot) + '=')} || "
-        f"coalesce(left(CAST(to_json({identifier(slot)}) AS VARCHAR), {_LONGEST_SHOWN}), 'NULL')"
+        f"coalesce(left(CAST(to_json({identifier(slot)}) AS VARCHAR), {LONGEST_SHOWN}), 'NULL')"
         for slot in shown
         if not slot.startswith("#")
     ]

@@ -24,8 +24,9 @@ from airflow_flowopt.model.errors import FlowError, Skipped, StepError
 from airflow_flowopt.model.graph import Graph, Node
 from airflow_flowopt.optimizer.guards import depends_on
 from airflow_flowopt.runtime.catalog import DataCatalog
-from airflow_flowopt.runtime.execution.calls import ERROR, TRACE, Calls, Effort
+from airflow_flowopt.runtime.execution.calls import Calls, Effort
 from airflow_flowopt.runtime.execution.checks import run_check
+from airflow_flowopt.runtime.execution.failed_calls import verdict_on
 from airflow_flowopt.runtime.execution.failing_rows import NOT_THE_ROWS_FAULT, is_about_rows, marked
 from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_query, runs_alone
 from airflow_flowopt.runtime.execution.relation import Relation
@@ -247,36 +248,21 @@ class Evaluator:
         return "".join(f"\n  Row: {text}" for (text,) in self._session.rows(marks))
 
     def _function(self, node: Node, inputs: Sequence[Relation]) -> Relation:
-        function = node.function
-        assert function
         if not isinstance(node.operation, op.Derive):
             from airflow_flowopt.runtime.execution.whole_tables import run_whole
 
             return run_whole(node, inputs, self._program, self._session, self._host)
         called = self.calls.run(node, inputs[0], node.name in self._graph.order_matters)
         self.report.efforts[node.name] = called.effort
-        row = row_text(sorted(self._graph.live[node.inputs[0]]))
-        trace = f"nullif(replace({TRACE}, chr(10), chr(10) || '  '), '')"
-        story = f"concat_ws(chr(10) || '  ', {ERROR}, {trace}, 'Row: ' || {row})"
-        failed = f"SELECT {story} FROM ({called.sql}) WHERE {ERROR} IS NOT NULL"
-        mark = ERROR if function.on_error != "fail" else "NULL::VARCHAR"
-        if called.may_have_failed and node.error is None:
-            for (text,) in self._session.rows(f"{failed} LIMIT 1"):
-                raise FlowError(text)
-        elif called.may_have_failed and function.on_error == "fail":
+        shown = sorted(self._graph.live[node.inputs[0]])
+        verdict = verdict_on(self._session, node, called, shown)
+        if verdict.is_deferred:
             self._mark(node, _raise_story)
-            mark = f"CASE WHEN {ERROR} IS NOT NULL THEN {story} END"
-        elif called.may_have_failed and (count := self._session.count(failed)):
-            first = self._session.rows(f"{failed} LIMIT 1")[0][0]
-            if function.max_rejects is not None and count > function.max_rejects:
-                raise FlowError(
-                    f"{count:,} rows failed, and max_rejects is {function.max_rejects:,}. "
-                    f"One of them: {first}"
-                )
-            outcome = "rejected" if function.on_error == "reject" else "given NULL"
-            self.report.efforts[node.name] += Effort(failed=count)
-            self.report.notes[node.name] = f"{outcome}, such as by {first}"
-        with_marks = f"SELECT *, {mark} AS {identifier(node.error or '#mark')} FROM ({called.sql})"
+        if verdict.tolerated:
+            self.report.efforts[node.name] += Effort(failed=verdict.tolerated)
+            self.report.notes[node.name] = verdict.note
+        mark = f"{verdict.mark} AS {identifier(node.error or '#mark')}"
+        with_marks = f"SELECT *, {mark} FROM ({called.sql})"
         return Relation(projected(with_marks, self.keep(node)), inputs[0].rows, called.ready)
 
     def _marks_read_by(self, node: Node) -> list[str]:

@@ -6,6 +6,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_flowopt.engines.duckdb.translation import LONGEST_SHOWN
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.runtime.functions.binding import prepare
@@ -13,8 +14,6 @@ from airflow_flowopt.runtime.functions.forms import form_of
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.host import Host
 from airflow_flowopt.runtime.program import Program
-
-_LONGEST_SHOWN = 200
 
 
 class QueryCalls:
@@ -48,7 +47,7 @@ class QueryCalls:
         if stops and outcome.failures:
             row = min(outcome.failures)
             cells = (
-                f"{argument.parameter}={str(column[row])[:_LONGEST_SHOWN]}"
+                f"{argument.parameter}={str(column[row])[:LONGEST_SHOWN]}"
                 for argument, column in zip(function.arguments, rows.columns, strict=False)
             )
             failure = outcome.failures[row].redacted(self._host.redact)

@@ -15,15 +15,10 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import MAX_DECIMAL_DIGITS, literal
+from airflow_flowopt.engines.duckdb.reading.number_spellings import COMMA, LONG_DECIMAL, POINT
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
-from airflow_flowopt.engines.duckdb.reading.spellings import (
-    BLANK,
-    COMMA,
-    LONG_DECIMAL,
-    POINT,
-    Spelling,
-    of_declared,
-)
+from airflow_flowopt.engines.duckdb.reading.spelling import BLANK, Spelling
+from airflow_flowopt.engines.duckdb.reading.spellings import of_declared
 from airflow_flowopt.engines.duckdb.reading.table import FILE, NO_VALUES, Field, Table
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.files import ReadOptions

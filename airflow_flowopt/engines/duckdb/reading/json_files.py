@@ -14,14 +14,12 @@ import duckdb
 
 from airflow_flowopt.engines.duckdb.quoting import identifier, literal
 from airflow_flowopt.engines.duckdb.reading.json_types import Inexact, Shape
+from airflow_flowopt.engines.duckdb.reading.number_spellings import survives_as_double
 from airflow_flowopt.engines.duckdb.reading.plain_columns import are_large, plain_leader
 from airflow_flowopt.engines.duckdb.reading.plain_json import count_alike
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
-from airflow_flowopt.engines.duckdb.reading.spellings import (
-    Spelling,
-    of_json_strings,
-    survives_as_double,
-)
+from airflow_flowopt.engines.duckdb.reading.spelling import Spelling
+from airflow_flowopt.engines.duckdb.reading.spellings import of_json_strings
 from airflow_flowopt.engines.duckdb.reading.table import (
     EMPTY,
     FILE,

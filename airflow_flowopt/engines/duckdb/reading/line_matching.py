@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
+"""The automaton is built anew for each block."""
 _WINDOW_BYTES = 500_000
 """With a line end in each, no line is too long for DuckDB's reader."""
 _MOST_MISFITS = 200

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.duckdb.parquet import describe
-from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
+from airflow_flowopt.engines.duckdb.quoting import exact_paths, identifier
 from airflow_flowopt.engines.duckdb.reading.column_types import changed_by_cast
 from airflow_flowopt.engines.duckdb.reading.sources import Source, names_of
 from airflow_flowopt.engines.duckdb.reading.table import FILE, NO_VALUES, Field, Table, reader
@@ -38,9 +38,9 @@ def _columns(connection: DuckDBPyConnection, source: str) -> Schema:
 def _by_schema(connection: DuckDBPyConnection, sources: Sequence[Source]) -> list[list[Source]]:
     if len(sources) == 1:
         return [list(sources)]
-    paths = ", ".join(exact_path(source.path) for source in sources)
+    paths = exact_paths(source.path for source in sources)
     facts = "(name, type, converted_type, logical_type, scale, precision, num_children)"
-    query = f"SELECT file_name, list({facts})::VARCHAR FROM parquet_schema([{paths}]) GROUP BY 1"
+    query = f"SELECT file_name, list({facts})::VARCHAR FROM parquet_schema({paths}) GROUP BY 1"
     schemas = dict(connection.execute(query).fetchall())
     groups: dict[str, list[Source]] = {}
     for source in sources:

@@ -19,7 +19,8 @@ from duckdb import DuckDBPyConnection
 from airflow_flowopt.engines.duckdb.reading.column_types import declared_types
 from airflow_flowopt.engines.duckdb.reading.csv_layout import records, texts_in
 from airflow_flowopt.engines.duckdb.reading.sources import Layout
-from airflow_flowopt.engines.duckdb.reading.spellings import BLANK, Spelling, of_declared
+from airflow_flowopt.engines.duckdb.reading.spelling import BLANK, Spelling
+from airflow_flowopt.engines.duckdb.reading.spellings import of_declared
 from airflow_flowopt.engines.duckdb.reading.table import NO_VALUES, Field
 from airflow_flowopt.model.files import ReadOptions
 

@@ -3,7 +3,7 @@
 Text that matches one is surely a valid value that loses nothing, so no cast is needed to tell.
 """
 
-import re
+from airflow_flowopt.engines.duckdb.quoting import decimal_size
 
 _YEAR = r"[1-9]\d{3}"
 _FOURFOLD = "(?:0[48]|[2468][048]|[13579][26])"
@@ -34,8 +34,8 @@ def double() -> str:
 
 
 def declared_number(type_: str) -> str | None:
-    if decimal := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", type_):
-        width, scale = map(int, decimal.groups())
+    if size := decimal_size(type_):
+        width, scale = size
         whole = rf"\d{{1,{width - scale}}}" if width > scale else "0"
         return f"-?{whole}" + (rf"(?:\.\d{{1,{scale}}})?" if scale else "")
     rounded = r"-?\d{1,30}(?:\.\d{1,30})?"

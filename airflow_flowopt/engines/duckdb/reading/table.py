@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from airflow_flowopt.engines.duckdb.quoting import exact_path
+from airflow_flowopt.engines.duckdb.quoting import exact_paths
 from airflow_flowopt.engines.duckdb.reading.sources import Source
-from airflow_flowopt.engines.duckdb.reading.spellings import Spelling
+from airflow_flowopt.engines.duckdb.reading.spelling import Spelling
 
 FILE = "__flowopt_file"
 """The column that holds the path of each row's file."""
@@ -52,8 +52,8 @@ EMPTY = Table(f"(SELECT '' AS {FILE} WHERE false)", (), sparse=True)
 
 def reader(function: str, sources: Sequence[Source], *settings: str) -> str:
     """A call of one of DuckDB's readers that takes no meaning from the files' names."""
-    paths = ", ".join(exact_path(source.path) for source in sources)
+    paths = exact_paths(source.path for source in sources)
     common = [f"filename = '{FILE}'", "hive_partitioning = false"]
     if function != "read_parquet":
         common.append("compression = 'uncompressed'")
-    return f"{function}([{paths}], {', '.join([*common, *settings])})"
+    return f"{function}({paths}, {', '.join([*common, *settings])})"
