@@ -4,12 +4,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.complaints_race import Race
+from benchmarks.harness.client import ENDING
 from benchmarks.harness.command import flowopt
-from benchmarks.harness.dag_files import EXAMPLES, as_written_twin, files_in
+from benchmarks.harness.dag_files import as_written_twin
 from benchmarks.harness.server import running_airflow
-
-EXAMPLE = EXAMPLES / "complaints.py"
+from benchmarks.suite.arena import Race
+from benchmarks.suite.cases.complaints import EXAMPLE, EXAMPLE_MODULES, posts_in
 
 
 def main() -> None:
@@ -18,17 +18,19 @@ def main() -> None:
     posts = parser.parse_args().posts
 
     print(f"Making {posts:,} posts, and starting Airflow in a temporary folder.", flush=True)
-    dag_files = files_in(EXAMPLES, "complaints*.py") | as_written_twin(EXAMPLE)
+    dag_files = {path.name: path.read_text("utf-8") for path in (EXAMPLE, *EXAMPLE_MODULES)}
+    dag_files |= as_written_twin(EXAMPLE)
     with tempfile.TemporaryDirectory() as folder, running_airflow(dag_files) as airflow:
-        race = Race(Path(folder), posts)
-        params = [f"--param={name}={value}" for name, value in race.params.items()]
+        data = posts_in(Path(folder), posts)
+        race = Race(airflow, data)
+        params = [f"--param={name}={value}" for name, value in data.params.items()]
         print(flowopt(airflow.home, "explain", str(EXAMPLE), *params))
 
         seconds = []
         for label, dag_id in (("As written", "complaints_as_written"), ("Optimized", "complaints")):
-            tasks = len(airflow.tasks(dag_id).keys() - {"flowopt_statistics"})
+            tasks = len(airflow.tasks(dag_id).keys() - {*ENDING})
             print(f"{label + ':':<12}{tasks} task{'s' if tasks > 1 else ' '} ", end="", flush=True)
-            seconds.append(race.time(airflow, dag_id))
+            seconds.append(race.time(dag_id))
             print(f"{seconds[-1]:6.1f} s from trigger to finish")
 
     print(f"\nThe optimized run was {seconds[0] / seconds[1]:.1f} times as fast.")

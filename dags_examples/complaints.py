@@ -41,9 +41,11 @@ def product_of(text: str) -> int | None:
 @udf()
 def make_data(folder: str, posts: int, file_format: str) -> None:
     """Stands in for whatever delivers the posts. Does nothing if they are there."""
-    from complaints_data import ensure_data
+    from complaints_data import make_catalogue, make_posts
+    from whole_files import write_unless_there
 
-    ensure_data(Path(folder), posts, file_format)
+    write_unless_there(Path(folder, "products.parquet"), make_catalogue())
+    write_unless_there(Path(folder, f"posts_{posts}.{file_format}"), make_posts(posts))
 
 
 flow = Flow(

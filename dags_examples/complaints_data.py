@@ -1,18 +1,19 @@
 """Seeded, made-up posts about products, and the catalogue of the products that we sell."""
 
-import os
 import random
-from contextlib import suppress
-from pathlib import Path
+import zlib
+from collections.abc import Iterator
+from itertools import islice, permutations
+from math import ceil
 
 import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 PRODUCTS_ON_THE_MARKET = 3000
 PRODUCTS_IN_CATALOGUE = 500
 TAGGED_SHARE = 0.9
 """With a sixth of the market in the catalogue, 15% of the posts are about our products."""
+BLOCK_ROWS = 100_000
+POSTS = pa.schema({"post_id": pa.int64(), "author": pa.string(), "text": pa.string()})
 
 KINDS = ("kettle", "headset", "blender", "backpack", "router", "lamp", "keyboard", "toaster")
 OPENINGS = (
@@ -46,25 +47,14 @@ CLOSINGS = (
 )
 
 
-def ensure_data(folder: Path, posts: int, file_format: str, distinct_share: float = 1.0) -> Path:
-    """Writes the catalogue and the posts unless they are there, and returns the posts' path."""
-    catalogue_path = folder / "products.parquet"
-    posts_path = folder / f"posts_{posts}.{file_format}"
-    if not catalogue_path.exists():
-        _write_whole(_catalogue(), catalogue_path)
-    if not posts_path.exists():
-        _write_whole(_posts(posts, distinct_share), posts_path)
-    return posts_path
-
-
 def _kind_of(product_id: int) -> str:
     return KINDS[product_id % len(KINDS)]
 
 
-def _catalogue() -> pa.Table:
-    rng = random.Random(1)
+def make_catalogue(seed: int = 0) -> Iterator[pa.Table]:
+    rng = random.Random(f"catalogue {seed}")
     ids = sorted(rng.sample(range(PRODUCTS_ON_THE_MARKET), PRODUCTS_IN_CATALOGUE))
-    return pa.table(
+    yield pa.table(
         {
             "product_id": ids,
             "name": [f"{_kind_of(id_).title()} {id_}" for id_ in ids],
@@ -73,36 +63,32 @@ def _catalogue() -> pa.Table:
     )
 
 
-def _posts(count: int, distinct_share: float) -> pa.Table:
-    rng = random.Random(2)
-    distinct: dict[str, None] = {}
-    while len(distinct) < count * distinct_share:
-        distinct[_text(rng)] = None
-    texts = list(distinct)
-    texts += rng.choices(texts, k=count - len(texts))  # reposts
-    rng.shuffle(texts)
-    authors = [f"user{rng.randrange(100_000)}" for _ in texts]
-    return pa.table({"post_id": range(count), "author": authors, "text": texts})
+def make_posts(count: int, distinct_share: float = 1.0, seed: int = 0) -> Iterator[pa.Table]:
+    rng = random.Random(f"posts {seed}")
+    new_texts = _distinct_texts(rng, count)
+    for start in range(0, max(count, 1), BLOCK_ROWS):
+        ids = range(start, min(start + BLOCK_ROWS, count))
+        texts = list(islice(new_texts, ceil(len(ids) * distinct_share)))
+        if len(texts) < len(ids):
+            texts += rng.choices(texts, k=len(ids) - len(texts))  # reposts
+            rng.shuffle(texts)
+        authors = [f"user{number}" for number in rng.choices(range(100_000), k=len(ids))]
+        yield pa.table({"post_id": ids, "author": authors, "text": texts}, schema=POSTS)
 
 
-def _text(rng: random.Random) -> str:
-    product_id = rng.randrange(PRODUCTS_ON_THE_MARKET)
-    tag = f"#SKU{product_id}" if rng.random() < TAGGED_SHARE else ""
-    parts = (rng.choice(OPENINGS), *rng.sample(OPINIONS, rng.randint(1, 2)), rng.choice(CLOSINGS))
-    return " ".join(filter(None, (*parts, tag))).format(
-        kind=_kind_of(product_id),
-        days=rng.randint(2, 30),
-        price=rng.randrange(15, 300),
-        order=rng.randrange(100_000, 1_000_000),
-    )
-
-
-def _write_whole(table: pa.Table, path: Path) -> None:
-    """An interrupted write must not leave a file that the next run takes for complete."""
-    writers = {".csv": pyarrow.csv.write_csv, ".parquet": pyarrow.parquet.write_table}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    writers[path.suffix](table, partial)
-    with suppress(FileExistsError):  # Another run got there first, and may be reading its file.
-        path.hardlink_to(partial)
-    partial.unlink()
+def _distinct_texts(rng: random.Random, count: int) -> Iterator[str]:
+    # A set of the texts would hold them all. This also turns away a few that are new.
+    seen = bytearray(8 * count)
+    opinions = (*OPINIONS * (len(OPINIONS) - 1), *map(" ".join, permutations(OPINIONS, 2)))
+    choices = (OPENINGS, opinions, CLOSINGS, range(PRODUCTS_ON_THE_MARKET))
+    numbers = (range(2, 31), range(15, 300), range(100_000, 1_000_000))
+    while True:
+        drawn = (rng.choices(each, k=1000) for each in (*choices, *numbers))
+        for opening, opinion, closing, product_id, days, price, order in zip(*drawn, strict=True):
+            tag = f"#SKU{product_id}" if rng.random() < TAGGED_SHARE else ""
+            text = " ".join(filter(None, (opening, opinion, closing, tag))).format(
+                kind=_kind_of(product_id), days=days, price=price, order=order
+            )
+            if not seen[mark := zlib.crc32(text.encode()) % len(seen)]:
+                seen[mark] = True
+                yield text

@@ -3,8 +3,9 @@
 A crawl holds many near-copies of each agency report. Written in the order that one would tell it:
 remove the markup and the copies, split sentences and tokens, find persons, places and companies,
 and keep the business pages. The optimizer drops the other pages before any text is split, though
-not before the copies are found, and looks for the rarest entities first. It is the cross-domain
-example of Rheinländer et al., "Versatile optimization of UDF-heavy data flows with Sofa".
+not before the copies are found, and learns to look for the rarest entities first. It is the
+cross-domain example of Rheinländer et al., "Versatile optimization of UDF-heavy data flows with
+Sofa".
 
     flowopt explain dags_examples/news.py
     flowopt run dags_examples/news.py --param articles=20000
@@ -24,9 +25,11 @@ COMPANIES = ["Brobdingnag Rope Works", "Nautilus Kelp Foods", "Lagado Sunbeams",
 @udf()
 def make_crawl(folder: str, articles: int) -> None:
     """Stands in for the crawler. Does nothing if its pages are there."""
-    from news_data import ensure_crawl
+    from news_data import make_pages
+    from whole_files import write_unless_there
 
-    ensure_crawl(Path(folder), articles, PERSONS, PLACES, COMPANIES)
+    pages = make_pages(articles, PERSONS, PLACES, COMPANIES)
+    write_unless_there(Path(folder, f"crawl_{articles}.parquet"), pages)
 
 
 flow = Flow(
@@ -52,7 +55,6 @@ flow.sink(make_crawl.bind(folder=param("folder"), articles=param("articles"))) >
     .filter("len(place) > 0")
     .find_entities(COMPANIES, into="company")
     .filter("len(company) > 0")
-    .hint(selectivity=0.1)
     .filter("section = 'business'")
     .explode("person")
     .explode("place")

@@ -46,5 +46,4 @@ def test_news(here, monkeypatch):
 
     order = here.explain(news["flow"], params=params)["order"]
     moved = ["near_duplicates", "filter_section", "sentences", "has_words", "collapse_spaces"]
-    moved += ["find_company", "filter_company", "find_person"]
     assert [step for step in order if step in moved] == moved

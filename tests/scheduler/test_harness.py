@@ -1,10 +1,11 @@
 import psutil
 import pytest
 
-from benchmarks.complaints_race import Race
 from benchmarks.harness.client import AirflowError
 from benchmarks.harness.server import running_airflow
 from benchmarks.harness.waiting import wait_until
+from benchmarks.suite.arena import Race
+from benchmarks.suite.cases.complaints import posts_in
 
 
 @pytest.mark.scheduler
@@ -28,9 +29,9 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def test_a_race_ends_when_a_run_writes_other_rows(airflow, tmp_path):
-    race = Race(tmp_path, posts=300)
-    race.time(airflow, "complaints")
+    race = Race(airflow, posts_in(tmp_path, posts=300))
+    race.time("complaints")
     race.rows.popitem()
 
     with pytest.raises(SystemExit, match="The rows of complaints differ"):
-        race.time(airflow, "complaints")
+        race.time("complaints")

@@ -12,6 +12,7 @@ from complaints_shared import (
     with_scores,
     write_report,
 )
+from spark_functions import local_spark, spark_function
 
 
 def on_duckdb(params: Any = None) -> None:
@@ -73,6 +74,30 @@ def on_pandas(params: Any = None) -> None:
     report.to_parquet(files.report, index=False)
 
 
-for run_steps in (on_duckdb, on_polars, on_pandas):
+def on_spark(params: Any = None) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from pyspark.sql import functions as sql
+
+    files = Files.of(params)
+    with local_spark() as spark:
+        if files.posts.suffix == ".csv":
+            posts = spark.read.csv(str(files.posts), header=True, escape='"')
+        else:
+            posts = spark.read.parquet(str(files.posts))
+        score = spark_function(sentiment, "double", pa.float64())
+        product_id = spark_function(product_of, "bigint", pa.int64())
+        report = (
+            posts.withColumn("score", score("text"))
+            .filter("score < 0")
+            .withColumn("product_id", product_id("text"))
+            .join(sql.broadcast(spark.read.parquet(str(files.products))), on="product_id")
+            .groupBy("name")
+            .agg(sql.count("*").alias("complaints"), sql.min("score").alias("worst_score"))
+        )
+        pq.write_table(report.toArrow(), files.report)
+
+
+for run_steps in (on_duckdb, on_polars, on_pandas, on_spark):
     with DAG(f"complaints_{run_steps.__name__}"):
         task(run_steps)()
