@@ -1,8 +1,7 @@
-"""Normalizers of text, and near-duplicate removal on datasketch."""
+"""Normalizers of text, and the removal of near-duplicates."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from typing import TYPE_CHECKING
 
@@ -21,10 +20,6 @@ WORD_COUNT_TEST = kinds.MAP.refine(
     "word count test", commutes=[SPACE_NORMALIZER, CASE_NORMALIZER, UNICODE_NORMALIZER]
 )
 
-_WORD = re.compile(r"\w+")
-_WORDS_A_SHINGLE = 3
-_HASHES = 128
-_CHANCE_OF_A_MISS = 1e-6
 _LEAST_SIMILARITY = 0.2
 _FLAG = "_is_near_duplicate"
 
@@ -51,36 +46,18 @@ def has_words(text: str | None, at_least: int = 1) -> bool:
     return len((text or "").split(maxsplit=at_least)) >= at_least
 
 
-@udf(pure=True, cost=5e-4)
+@udf(pure=True, cost=3e-5)
 def near_duplicates(table: pa.Table, similarity: float) -> pa.Table:
     """Flags each text that is like an earlier one which has no flag itself."""
-    sketches = library("datasketch", "cleansing")
-    texts = table.column(0)
-    kept = sketches.MinHashLSH(num_perm=_HASHES, params=_bands(similarity))
-    sketch = sketches.MinHash(num_perm=_HASHES)
-    flags = []
-    for row, text in enumerate(texts):
-        ours = _shingles(text.as_py())
-        sketch.clear()
-        sketch.update_batch([shingle.encode() for shingle in ours])
-        # The index only proposes, so no text is dropped on an estimate.
-        others = (_shingles(texts[other].as_py()) for other in kept.query(sketch))
-        flags.append(any(len(ours & each) / len(ours | each) >= similarity for each in others))
-        if ours and not flags[-1]:
-            kept.insert(row, sketch)
-    return table.select([]).append_column(_FLAG, [flags])
+    import pyarrow as pa
 
-
-def _shingles(text: str | None) -> set[str]:
-    words = _WORD.findall((text or "").casefold())
-    starts = range(max(len(words) - _WORDS_A_SHINGLE + 1, 1) if words else 0)
-    return {" ".join(words[start : start + _WORDS_A_SHINGLE]) for start in starts}
-
-
-def _bands(similarity: float) -> tuple[int, int]:
-    """How many bands, of how many hashes: the widest that hardly ever miss a pair."""
-    choices = ((_HASHES // width, width) for width in range(_HASHES // 2, 0, -1))
-    return next((n, w) for n, w in choices if (1 - similarity**w) ** n <= _CHANCE_OF_A_MISS)
+    similar = library("airflow_flowopt.packages.similar_texts", "cleansing")
+    texts = (text for batch in table.to_batches(256) for text in batch.column(0).to_pylist())
+    flags = similar.like_earlier(similar.shingles(texts), similarity)
+    # `pa.array` would import pandas.
+    bits = pa.py_buffer(library("numpy", "cleansing").packbits(flags, bitorder="little"))
+    column = pa.Array.from_buffers(pa.bool_(), len(flags), [None, bits])
+    return pa.Table.from_arrays([column], [_FLAG])
 
 
 def drop_near_duplicates(rows: Rows, column: str = "text", *, similarity: float = 0.8) -> Rows:

@@ -24,7 +24,18 @@ def sentences(text: str | None, language: str = "en") -> list[str] | None:
 @udf(kind=TOKEN_SPLITTER, cost=3e-5)
 def tokens(text: str | None) -> list[str] | None:
     """Words, numbers and punctuation, by Unicode's word boundaries. A final 's stands alone."""
-    return None if text is None else " ".join(_token_boundary().split(text)).split()
+    if text is None:
+        return None
+    if not text.isascii():
+        return " ".join(_token_boundary().split(text)).split()
+    found = []
+    for piece in text.split():
+        # No boundary lies among ASCII letters and digits, and most pieces hold nothing else.
+        if piece.isalnum():
+            found.append(piece)
+        else:
+            found += filter(None, _token_boundary().split(piece))
+    return found
 
 
 @cache
@@ -43,12 +54,12 @@ class Dictionary:
 
     def find(self, words: Iterable[str]) -> list[str]:
         matches = self._automaton.find_matches_as_indexes(_delimited(words))
-        return list(dict.fromkeys(self._entities[index] for index, _, _ in matches))
+        return list({self._entities[index]: None for index, _, _ in matches}) if matches else []
 
 
 def _delimited(words: Iterable[str]) -> str:
     """Tokens hold no whitespace, so a match in this starts and ends with a token."""
-    return "".join(f" {word}\n" for word in words)
+    return " " + "\n ".join(words) + "\n"
 
 
 @udf(kind=ENTITY_FINDER, cost=1e-5)

@@ -13,10 +13,10 @@ from airflow_flowopt.authoring.udf import Udf
 from airflow_flowopt.packages import cleansing, libraries, text, web
 
 KINDS = {
-    function: function._traits.kind
+    function: function._declaration.kind
     for package in (cleansing, text, web)
     for function in vars(package).values()
-    if isinstance(function, Udf) and function._traits.kind
+    if isinstance(function, Udf) and function._declaration.kind
 }
 # Spaces, combining marks and letters whose case or composition is unusual.
 TRICKY = " \t\n\x1c\x85\xa0\u2000\u2001\u3000\u0301\u0308\u0345\u1100\u1161aAßİǰΣςᾳÅ\u212bﬁ"
@@ -127,6 +127,12 @@ def test_writing_a_flow_imports_no_library():
         "a.Flow('f').read('x.csv').remove_markup(into='text').drop_near_duplicates()"
         ".split_sentences().split_tokens().find_entities(['a'], into='b')"
         ".write('y.csv').flow.spec();"
-        "print({'datasketch', 'selectolax', 'sentencex', 'regex', 'pandas'} & {*sys.modules})"
+        "print({'numpy', 'selectolax', 'sentencex', 'regex', 'pandas'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@quick
+@given(st.text("aesZ09_.,:;'\"- \t\n\r\x1c", max_size=12))
+def test_ascii_text_has_the_tokens_that_unicode_gives_it(value):
+    assert text.tokens(f"{value} é") == [*text.tokens(value), "é"]

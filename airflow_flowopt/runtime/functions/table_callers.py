@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from itertools import pairwise
-from tempfile import SpooledTemporaryFile
 
 import duckdb
 import pyarrow as pa
@@ -16,13 +15,13 @@ from airflow_flowopt.runtime.functions.forms import Form, Outcome, concatenated
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.row_wise_check import RowWiseCheck
 from airflow_flowopt.runtime.functions.rows import RowCaller
+from airflow_flowopt.runtime.functions.spooling import held_table
 from airflow_flowopt.runtime.functions.table_form import TableForm, common_type, retyped
 from airflow_flowopt.runtime.functions.tables import invoking
 from airflow_flowopt.runtime.functions.values.arrays import carrier
 from airflow_flowopt.runtime.functions.values.inference import settle
 from airflow_flowopt.runtime.functions.values.types import INTEGER_RANGES, parse_type
 
-_SPOOLED_IN_MEMORY = 32 * 2**20
 _GROUPS_A_BLOCK = 1024
 
 
@@ -76,7 +75,7 @@ class RowWiseTableCaller(_TableCaller):
             return
         has_two_dtypes = not {"BOOLEAN", *INTEGER_RANGES}.isdisjoint(types)
         if has_two_dtypes and self._implementation.inputs[0].form == "frame":
-            batches = _with_known_nulls(batches)
+            batches = _with_known_nulls(held_table(batches)).to_batches()
         yield from super()._outcomes(batches, types, stop_at_error)
 
     @cached_property
@@ -101,9 +100,7 @@ class GroupCaller(_TableCaller):
             yield self._without_rows(types)
             return
         form = TableForm(self._function, self._implementation, types)
-        table = pa.Table.from_batches(batches) if self._rows else _empty(types)
-        schema = _marking_nulls(table.schema, [column.null_count for column in table.columns])
-        table = pa.Table.from_arrays(table.columns, schema=schema)
+        table = _with_known_nulls(held_table(batches) if self._rows else _empty(types))
         with self._invoking() as invoker:
             outcome = (self._by_group if keys else self._whole)(form, invoker, table)
         yield outcome
@@ -141,26 +138,11 @@ def _groups(keys: pa.Table) -> pa.ListArray:
 
 def _empty(types: Sequence[str]) -> pa.Table:
     columns = [pa.nulls(0, carrier(parse_type(text))) for text in types]
-    table = pa.table(columns, [str(position) for position in range(len(types))])
-    return pa.table(columns, schema=_marking_nulls(table.schema, [0] * len(types)))
+    return _with_known_nulls(pa.table(columns, [str(position) for position in range(len(types))]))
 
 
-def _marking_nulls(schema: pa.Schema, nulls: Sequence[int]) -> pa.Schema:
-    return pa.schema(field.with_nullable(n > 0) for field, n in zip(schema, nulls, strict=True))
-
-
-def _with_known_nulls(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _with_known_nulls(table: pa.Table) -> pa.Table:
     """pandas holds integers by whether any is NULL, which must not vary from batch to batch."""
-    unread = iter(batches)
-    first = next(unread)
-    nulls = [column.null_count for column in first.columns]
-    with SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as file:
-        with pa.ipc.new_stream(file, first.schema) as writer:
-            writer.write_batch(first)
-            for batch in unread:
-                writer.write_batch(batch)
-                nulls = [n + each.null_count for n, each in zip(nulls, batch.columns, strict=True)]
-        file.seek(0)
-        schema = _marking_nulls(first.schema, nulls)
-        for batch in pa.ipc.open_stream(file):
-            yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+    pairs = zip(table.schema, table.columns, strict=True)
+    schema = pa.schema(field.with_nullable(column.null_count > 0) for field, column in pairs)
+    return pa.Table.from_arrays(table.columns, schema=schema)
