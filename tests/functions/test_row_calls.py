@@ -2,6 +2,7 @@ import asyncio
 import signal
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Annotated
@@ -94,14 +95,42 @@ def test_a_skip_passes_through():
         run(skip, numbers(1))
 
 
-def test_a_result_is_kept_as_it_was_when_returned():
-    shared = []
+@pytest.mark.parametrize("effect", [{}, {"pure": True}])
+@pytest.mark.parametrize("buffer", [list, deque])
+def test_a_result_is_kept_as_it_was_when_returned(effect, buffer):
+    shared = buffer()
 
+    @udf(**effect)
     def collect(x: int) -> list[int]:
         shared.append(x)
         return shared
 
     assert run(collect, numbers(3)).values == [[0], [0, 1], [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        [["a", "bc"], [], ["", "d"]] * 20,
+        [["é", None, "😀x"], None, ("a",), [None]] * 20,
+        [[], None] * 20,
+    ],
+)
+def test_lists_of_a_pure_function(lists):
+    @udf(pure=True)
+    def pick(x: int) -> list[str | None] | None:
+        return lists[x]
+
+    assert run(pick, numbers(len(lists))).values == [each and list(each) for each in lists]
+
+
+@pytest.mark.parametrize("misfit", [[1], "ab", ["\ud800"], [["a"]]])
+def test_one_list_that_does_not_fit_fails_its_own_row(misfit):
+    @udf(pure=True)
+    def pick(x: int) -> list[str]:
+        return misfit if x == 30 else ["a"]
+
+    assert run(pick, numbers(40)).values == [None if x == 30 else ["a"] for x in range(40)]
 
 
 @pytest.mark.parametrize("effect", EFFECTS)

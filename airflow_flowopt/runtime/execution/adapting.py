@@ -14,7 +14,7 @@ from airflow_flowopt.costs.statistics import Beliefs, Observation, StepModel
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.translation import projected
 from airflow_flowopt.model.graph import Graph, Node
-from airflow_flowopt.optimizer.ordering import Orderer, goal_of
+from airflow_flowopt.optimizer.ordering import Orderer, chain_objective
 from airflow_flowopt.optimizer.precedence import Chain
 from airflow_flowopt.optimizer.regions import Region, region_of
 from airflow_flowopt.optimizer.sequencing import Job, best_order, price
@@ -141,7 +141,7 @@ class AdaptiveRun:
 
     def _reorder(self, rows: int, why: str) -> None:
         jobs = self._jobs(self._region)
-        order = best_order(jobs, rows, goal_of(self._shape))
+        order = best_order(jobs, rows, chain_objective(self._shape))
         now, best = price(jobs, range(len(jobs)), rows), price(jobs, order, rows)
         if now - best > max(now * _CLEAR_GAIN, _LEAST_SECONDS):
             self._region = self._region.in_order(order)

@@ -19,6 +19,7 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
+from airflow_flowopt.runtime.execution.distinctness import are_distinct
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
@@ -137,10 +138,9 @@ class Calls:
         return elsewhere or not arguments or not self._are_distinct(arguments, source)
 
     def _are_distinct(self, arguments: Sequence[str], source: Relation) -> bool:
-        """Hashes tell, without holding the inputs in memory."""
         if (key := (source.sql, *arguments)) not in self._all_distinct:
-            hashes = f"SELECT DISTINCT hash({', '.join(arguments)}) FROM ({source.sql})"
-            self._all_distinct[key] = self._session.count(hashes) == source.rows
+            rows = source.rows or 0
+            self._all_distinct[key] = are_distinct(self._session, arguments, source.sql, rows)
         return self._all_distinct[key]
 
     def _once_each(
@@ -202,7 +202,7 @@ class Calls:
         # pyarrow takes a moment to load, which flows without functions are spared.
         import pyarrow.parquet as pq
 
-        from airflow_flowopt.runtime.functions.callers import caller_for
+        from airflow_flowopt.runtime.functions.callers import caller_class
 
         loading = time.perf_counter() - started
         function = node.function
@@ -212,9 +212,10 @@ class Calls:
                 f"It would take {rows:,} calls, and max_calls is {function.max_calls:,}. "
                 "None was made."
             )
-        caller = caller_for(
+        implementation = self._program.implementations[function.key]
+        caller = caller_class(function, implementation)(
             function,
-            self._program.implementations[function.key],
+            implementation,
             self._host,
             self._cores,
             step=node.label,

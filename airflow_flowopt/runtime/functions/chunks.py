@@ -18,8 +18,7 @@ class Chunks:
     ) -> None:
         self.left = rows
         """Rows that have not been handed out."""
-        self.shares = 1
-        """No chunk is larger than this share of the rows left, so that workers end together."""
+        self._shares = 1
         self.bytes_a_row = 0.0
         self.rates: deque[float] = deque(maxlen=2)
         """Seconds a row, in the last chunks."""
@@ -29,6 +28,10 @@ class Chunks:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return self._pieces
+
+    def share_among(self, workers: int) -> None:
+        """Chunks get smaller towards the end, so that workers end together."""
+        self._shares = 1 if workers == 1 else 2 * workers
 
     def observe(self, outcome: Outcome, target_seconds: float) -> None:
         rows = len(outcome.values)
@@ -41,7 +44,7 @@ class Chunks:
         for batch in batches:
             start = 0
             while start < batch.num_rows:
-                share = max(self.left // self.shares, self._smallest)
+                share = max(self.left // self._shares, self._smallest)
                 chunk = batch.slice(start, min(self._size, share))
                 while (size := chunk.nbytes) > _MOST_BYTES and chunk.num_rows > 1:
                     chunk = chunk.slice(0, chunk.num_rows // 2)

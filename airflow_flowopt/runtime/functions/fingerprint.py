@@ -5,7 +5,6 @@ makes those up) or hash order.
 """
 
 import builtins
-import dis
 import functools
 import hashlib
 import inspect
@@ -18,8 +17,6 @@ from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import resolve_name
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, ForwardRef, get_args, get_origin
@@ -29,7 +26,9 @@ from airflow_flowopt.runtime.functions.implementation import Constant, Input, Re
 from airflow_flowopt.runtime.functions.origins import (
     closure_of,
     global_names,
+    imported_names,
     is_authors,
+    module_spec,
     nested_code,
     underlying,
 )
@@ -246,7 +245,7 @@ class Digest:
         """The author's modules that the code imports when it runs. They are read, not imported."""
         parts = []
         for name in imported_names(code, package):
-            spec = find(name)
+            spec = module_spec(name)
             if spec and spec.origin and spec.origin.endswith(".py") and is_authors(spec.origin):
                 parts += self._file(spec.origin, spec.parent)
         return parts
@@ -270,27 +269,3 @@ def _is_machinery(name: str) -> bool:
 def _is_setting(name: str, value: object) -> bool:
     is_data = type(value) in (*_ATOMS, list, tuple, dict, set, frozenset, re.Pattern)
     return not name.startswith("_") and (is_data or type(value).__module__ == "numpy")
-
-
-def imported_names(code: CodeType, package: str | None) -> Iterator[str]:
-    for each in nested_code(code):
-        if dis.opmap["IMPORT_NAME"] not in each.co_code[::2]:
-            continue
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME" and (package or not level.argval):
-                name = resolve_name("." * level.argval + step.argval, package)
-                yield from (name, *(f"{name}.{member}" for member in members.argval or ()))
-
-
-def find(name: str) -> ModuleSpec | None:
-    parent, _, last = name.rpartition(".")
-    if not parent:
-        return None if name in sys.stdlib_module_names else PathFinder.find_spec(name)
-    spec = find(parent)
-    if spec is None or spec.submodule_search_locations is None:
-        return None
-    found = PathFinder.find_spec(last, list(spec.submodule_search_locations))
-    if found and found.origin:
-        found.name = name
-    return found

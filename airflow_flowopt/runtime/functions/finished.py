@@ -29,8 +29,7 @@ class FinishedCalls:
         self.tick = keeper.tick
 
     def add(self, chunk: pa.RecordBatch, outcome: Outcome) -> None:
-        values = outcome.values.flatten() if self._function.returns_record else [outcome.values]
-        columns = [*chunk.columns[: self._arguments], *values]
+        columns = [*chunk.columns[: self._arguments], *outcome.columns(self._function)]
         calls = pa.record_batch(columns, names=[f"c{index}" for index in range(len(columns))])
         if outcome.failures:
             succeeded = [row not in outcome.failures for row in range(calls.num_rows)]

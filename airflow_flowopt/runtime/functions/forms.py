@@ -14,8 +14,8 @@ from airflow_flowopt.runtime.functions.failures import Aborted, Failure, steers_
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.values import frames
-from airflow_flowopt.runtime.functions.values.arrays import BULK_CLASSES, build, encode_in_bulk
-from airflow_flowopt.runtime.functions.values.checks import Misfit, checker
+from airflow_flowopt.runtime.functions.values.arrays import build, encode_in_bulk, has_bulk_form
+from airflow_flowopt.runtime.functions.values.checks import SEQUENCES, Misfit, checker, plain
 from airflow_flowopt.runtime.functions.values.columns import Values, is_pandas
 from airflow_flowopt.runtime.functions.values.decoding import decode
 from airflow_flowopt.runtime.functions.values.inference import widen
@@ -31,6 +31,9 @@ class Outcome:
     failures: dict[int, Failure] = field(default_factory=dict)
     calls: int = 0
     seconds: float = 0.0
+
+    def columns(self, function: Function) -> list[pa.Array]:
+        return list(self.values.flatten()) if function.returns_record else [self.values]
 
 
 class Form(ABC):
@@ -86,7 +89,8 @@ class RowForm(Form):
         self._type = self._returns or NULL
         self._check = checker(self._type)
         # A pure function may be called past a misfit, so simple results are checked all at once.
-        self._checks_in_bulk = function.effect == "pure" and self._type.name in BULK_CLASSES
+        is_flat = not any(child.children for child in self._type.children)
+        self._checks_in_bulk = function.effect == "pure" and is_flat and has_bulk_form(self._type)
 
     def calls(self, chunk: pa.RecordBatch) -> list[tuple[Any, ...] | Failure]:
         if not self._inputs:
@@ -139,6 +143,7 @@ class RowForm(Form):
     ) -> Outcome:
         results: list[Any] = []
         failures: dict[int, Failure] = {}
+        call = _copying_lists(call) if self._type.children else call
         single = len(columns) == 1
         rows = iter(columns[0]) if single else zip(*columns, strict=True)
         while not (stop and failures):
@@ -218,9 +223,8 @@ class BatchForm(Form):
 
 def form_of(function: Function, implementation: Implementation, types: Sequence[str]) -> Form:
     if implementation.takes_table:
-        from airflow_flowopt.runtime.functions.table_form import (
-            TableForm,
-        )  # It builds on this file.
+        # It builds on this file.
+        from airflow_flowopt.runtime.functions.table_form import TableForm
 
         return TableForm(function, implementation, types)
     return (BatchForm if function.batched else RowForm)(function, implementation, types)
@@ -268,6 +272,19 @@ def _stored(results: list[Any], type_: ValueType) -> Outcome:
     if failures:
         results = [None if type(result) is Failure else result for result in results]
     return Outcome(build(results, type_), type_, failures)
+
+
+def _copying_lists(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A function may fill one buffer again in each call."""
+
+    def copying(*arguments: Any) -> Any:
+        value = call(*arguments)
+        if type(value) is list:
+            return value.copy()
+        value = plain(value)
+        return list(value) if isinstance(value, SEQUENCES) else value
+
+    return copying
 
 
 def _as_form(column: pa.Array, type_: ValueType, form: str) -> Any:

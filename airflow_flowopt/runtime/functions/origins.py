@@ -1,11 +1,14 @@
-"""Tells an author's own code from libraries."""
+"""Where code comes from, what it refers to, and whether it is an author's own."""
 
 import dis
 import functools
 import inspect
 import os
+import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import resolve_name
 from types import CodeType
 from typing import Any
 
@@ -76,3 +79,27 @@ def closure_of(function: Any) -> dict[str, Any]:
         except ValueError:
             continue  # Not assigned yet.
     return values
+
+
+def imported_names(code: CodeType, package: str | None) -> Iterator[str]:
+    for each in nested_code(code):
+        if dis.opmap["IMPORT_NAME"] not in each.co_code[::2]:
+            continue
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (package or not level.argval):
+                name = resolve_name("." * level.argval + step.argval, package)
+                yield from (name, *(f"{name}.{member}" for member in members.argval or ()))
+
+
+def module_spec(name: str) -> ModuleSpec | None:
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        return None if name in sys.stdlib_module_names else PathFinder.find_spec(name)
+    spec = module_spec(parent)
+    if spec is None or spec.submodule_search_locations is None:
+        return None
+    found = PathFinder.find_spec(last, list(spec.submodule_search_locations))
+    if found and found.origin:
+        found.name = name
+    return found

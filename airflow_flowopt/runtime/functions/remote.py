@@ -17,7 +17,7 @@ from airflow_flowopt.optimizer.planning import SHARE_CALLS
 from airflow_flowopt.runtime.functions.binding import prepare
 from airflow_flowopt.runtime.functions.chunks import Chunks
 from airflow_flowopt.runtime.functions.failures import Aborted, Failure
-from airflow_flowopt.runtime.functions.forms import Form, concatenated, form_of
+from airflow_flowopt.runtime.functions.forms import Form, concatenated
 from airflow_flowopt.runtime.functions.implementation import Implementation, Resource, Template
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.results import of_one_type, to_batch
@@ -45,9 +45,8 @@ class ShippedFunction:
         modules, load = _loader(self)
         with modules.importable():
             job = load()
-            form = form_of(job.prepared.function, job.prepared.implementation, job.types)
             with Invoker(job.prepared) as invoker:
-                yield partial(_results, job, form, invoker)
+                yield partial(_results, job, job.form(), invoker)
 
 
 def _why_it_stays(implementation: Implementation) -> str | None:

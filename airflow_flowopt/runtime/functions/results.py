@@ -45,7 +45,7 @@ def until_failure(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
 
 
 def to_batch(outcome: Outcome, function: Function, redact: Callable[[str], str]) -> pa.RecordBatch:
-    columns = outcome.values.flatten() if function.returns_record else [outcome.values]
+    columns = outcome.columns(function)
     names = [f"v{position}" for position in range(len(columns))]
     rows = len(outcome.values)
     errors = traces = pa.nulls(rows, pa.string())

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 
@@ -26,6 +27,8 @@ from airflow_flowopt.runtime.functions.results import (
 from airflow_flowopt.runtime.functions.workers.pool import Pool, workers_pay
 from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable
 from airflow_flowopt.runtime.host import Host
+from airflow_flowopt.runtime.machine import cores
+from airflow_flowopt.runtime.machine.footprint import Footprint
 
 _FIRST_BATCH_ROWS = 1024
 _EXTERNAL_CHUNK_ROWS = 1024
@@ -140,6 +143,7 @@ class RowCaller:
     def _side_by_side(
         self, prepared: Prepared, chunks: Chunks, types: Sequence[str], stop_at_error: bool
     ) -> Iterator[Outcome]:
+        cores.give_back()
         form = form_of(self._function, self._implementation, types)
         external = ExternalCalls(prepared, form, self._ledger, stop_at_error, self._finished)
         try:
@@ -153,10 +157,10 @@ class RowCaller:
 
     def _in_order(self, job: Job, chunks: Chunks) -> Generator[Outcome, None, None]:
         """Start in this process, and move to workers once the measurements say that they pay."""
-        form = form_of(self._function, self._implementation, job.types)
-        workers = self._workers
-        chunks.shares = 1 if workers == 1 else 2 * workers
-        started = time.perf_counter()
+        form = job.form()
+        most = self._workers
+        chunks.share_among(most)
+        footprint, started = Footprint(), time.perf_counter()
         with Invoker(job.prepared) as invoker:
             set_up_seconds = time.perf_counter() - started
 
@@ -164,16 +168,22 @@ class RowCaller:
                 return self._here(form, invoker, chunk, job.stop_at_error)
 
             for chunk in chunks:
+                workers = cores.take_for_calls(most)
+                chunks.share_among(workers)
                 outcome = evaluate(chunk)
                 chunks.observe(outcome, _MEASURING_SECONDS if workers > 1 else _WORKING_SECONDS)
+                if most > 1:
+                    most = footprint.fitting(most)
+                    workers = min(workers, most)
                 yield outcome
                 if workers > 1 and workers_pay(workers, chunks, outcome, set_up_seconds):
-                    pool = Pool(job, min(workers, chunks.left))
+                    pool = Pool(job, min(workers, chunks.left), set_up_seconds)
                     try:
                         with pool:
-                            self.workers_used = pool.size
-                            yield from pool.outcomes(chunks, _WORKING_SECONDS)
+                            self.workers_used = max(self.workers_used, pool.size)
+                            must_end = partial(cores.would_change, most)
+                            yield from pool.outcomes(chunks, _WORKING_SECONDS, must_end)
                     except Unavailable as reason:
                         self._host.log(f"{self._step} goes on in one process: {reason}.")
-                        workers = chunks.shares = self.workers_used = 1
+                        most = self.workers_used = 1
                         yield from map(evaluate, pool.unfinished())

@@ -19,12 +19,14 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.functions.binding import prepare
-from airflow_flowopt.runtime.functions.fingerprint import DEEPEST, Digest, find, imported_names
+from airflow_flowopt.runtime.functions.fingerprint import DEEPEST, Digest
 from airflow_flowopt.runtime.functions.implementation import Implementation, Resource
 from airflow_flowopt.runtime.functions.origins import (
     closure_of,
+    imported_names,
     is_authors,
     is_ours,
+    module_spec,
     nested_code,
     underlying,
 )
@@ -167,7 +169,7 @@ class _StrictDigest(Digest):
     def _imports(self, code: CodeType, package: str | None) -> list[str]:
         for name in imported_names(code, package):
             top = name.partition(".")[0]
-            if spec := find(top):
+            if spec := module_spec(top):
                 where = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
                 self._note_module(top, is_authors(where) and not is_ours(where))
         return super()._imports(code, package)

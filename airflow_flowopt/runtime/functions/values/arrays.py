@@ -33,7 +33,7 @@ FIXED_WIDTH = {
     "TIMESTAMP_NS": (pa.timestamp("ns"), "q"),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), "q"),
 }
-BULK_CLASSES = {"BOOLEAN": bool, "BIGINT": int, "DOUBLE": float, "VARCHAR": str}
+_BULK_CLASSES = {"BOOLEAN": bool, "BIGINT": int, "DOUBLE": float, "VARCHAR": str, "LIST": list}
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
@@ -68,51 +68,78 @@ def encode(values: Sequence[Any], type_: ValueType) -> pa.Array:
 
 def encode_in_bulk(values: Sequence[Any], type_: ValueType) -> pa.Array | None:
     """The array, if one glance at the values' classes shows that they all fit."""
-    cls = BULK_CLASSES.get(type_.name)
-    if cls is None or type_.choices is not None:
+    if not has_bulk_form(type_):
         return None
-    if not set(map(type, values)) <= {cls, NoneType}:
+    cls, found = _BULK_CLASSES[type_.name], set(map(type, values))
+    if not found <= {cls, NoneType}:
         return None
+    validity = None
+    if NoneType in found:
+        validity, blank = _bitmap(bytes([value is not None for value in values])), cls()
+        values = [blank if value is None else value for value in values]
     try:
-        if cls is str:
-            values = [None if text is None else text.encode() for text in values]
-        return build(values, type_)
+        if cls is list:
+            elements = encode_in_bulk(list(chain.from_iterable(values)), type_.children[0])
+            if elements is None:
+                return None
+            return _array(type_, len(values), [validity, _offsets(values)], [elements])
+        if cls is str and (joined := "".join(values)).isascii():
+            return _array(type_, len(values), [validity, _offsets(values), joined.encode()])
+        return _filled(list(map(str.encode, values)) if cls is str else values, type_, validity)
     except (OverflowError, UnicodeEncodeError):
         return None
 
 
+def has_bulk_form(type_: ValueType) -> bool:
+    return all(
+        part.name in _BULK_CLASSES and part.choices is None and part.length is None
+        for part in type_.walk()
+    )
+
+
 def build(stored: Sequence[Any], type_: ValueType) -> pa.Array:
     """An array of values that are in the form that `checker` gives."""
-    arrow_type = carrier(type_)
     present = bytes([value is not None for value in stored])
     if 1 not in present:
-        return pa.nulls(len(stored), arrow_type)
-    validity = _bitmap(present) if 0 in present else None
+        return pa.nulls(len(stored), carrier(type_))
+    if 0 not in present:
+        return _filled(stored, type_, None)
+    blank = _blank(type_)
+    return _filled([blank if each is None else each for each in stored], type_, _bitmap(present))
 
-    def filled(blank: object) -> Sequence[Any]:
-        return stored if validity is None else [blank if v is None else v for v in stored]
 
+def _blank(type_: ValueType) -> object:
+    """What stands in the buffers for a NULL."""
+    if type_.name == "STRUCT":
+        return [None] * len(type_.fields)
+    return 0 if type_.name in ("BOOLEAN", "DECIMAL", *FIXED_WIDTH) else b""
+
+
+def _filled(stored: Sequence[Any], type_: ValueType, validity: bytes | None) -> pa.Array:
     buffers: list[Any] = []
     children = None
     match type_.name:
         case "BOOLEAN":
-            buffers = [_bitmap(bytes(filled(False)))]
+            buffers = [_bitmap(bytes(stored))]
         case "DECIMAL":
-            buffers = [b"".join(v.to_bytes(16, "little", signed=True) for v in filled(0))]
+            buffers = [b"".join(value.to_bytes(16, "little", signed=True) for value in stored)]
         case "STRUCT":
-            columns = zip(*filled([None] * len(type_.fields)), strict=True)
-            children = list(map(build, columns, type_.children))
+            children = list(map(build, zip(*stored, strict=True), type_.children))
         case "LIST" | "MAP":
-            lists = filled(())
-            buffers = [_offsets(lists)]
-            children = [_elements(list(chain.from_iterable(lists)), type_)]
+            buffers = [_offsets(stored)]
+            children = [_elements(list(chain.from_iterable(stored)), type_)]
         case name if name in FIXED_WIDTH:
-            buffers = [array(FIXED_WIDTH[name][1], filled(0))]
+            buffers = [array(FIXED_WIDTH[name][1], stored)]
         case _:
-            texts = filled(b"")
-            buffers = [_offsets(texts), b"".join(texts)]
-    buffers = [None if data is None else pa.py_buffer(data) for data in (validity, *buffers)]
-    return pa.Array.from_buffers(arrow_type, len(stored), buffers, children=children)
+            buffers = [_offsets(stored), b"".join(stored)]
+    return _array(type_, len(stored), [validity, *buffers], children)
+
+
+def _array(
+    type_: ValueType, rows: int, buffers: list[Any], children: list[pa.Array] | None = None
+) -> pa.Array:
+    buffers = [None if data is None else pa.py_buffer(data) for data in buffers]
+    return pa.Array.from_buffers(carrier(type_), rows, buffers, children=children)
 
 
 def _elements(stored: list[Any], type_: ValueType) -> pa.Array:
@@ -128,5 +155,5 @@ def _offsets(values: Iterable[Sequence[Any]]) -> "array[int]":
 
 
 def _bitmap(flags: bytes) -> bytes:
-    bits = int(flags.translate(_BINARY_DIGITS)[::-1], 2)
+    bits = int(flags.translate(_BINARY_DIGITS)[::-1] or b"0", 2)
     return bits.to_bytes((len(flags) + 7) // 8, "little")

@@ -24,6 +24,8 @@ Check = Callable[[Any], Any]
 
 EPOCH = datetime(1970, 1, 1)
 EPOCH_UTC = EPOCH.replace(tzinfo=UTC)
+SEQUENCES = (list, tuple, deque, range)
+"""What fits a list."""
 _MICROSECOND = timedelta(microseconds=1)
 _EXACT_IN_A_DOUBLE = 2**53
 _BUILT_IN = frozenset({type(None), bool, int, float, str, bytes, list, dict})
@@ -247,7 +249,7 @@ def _json_tree(value: Any) -> Any:
 
 
 def _list(check: Check, length: int | None, value: Any) -> list[Any]:
-    _require(isinstance(value, list | tuple | deque | range))
+    _require(isinstance(value, SEQUENCES))
     _require(length is None or len(value) == length, f"it does not have {length} elements")
     return [check(item) for item in value]
 

@@ -94,7 +94,7 @@ def is_pandas(value: object, class_name: str) -> bool:
 def columns_of(table: Any) -> dict[str, Any] | None:
     """The columns of a pandas or Arrow table, by name. None for anything else."""
     if is_pandas(table, "DataFrame"):
-        named = frames.columns_of(table)
+        named = frames.named_columns(table)
     elif hasattr(table, "__arrow_c_stream__") and not is_pandas(table, "Series"):
         if isinstance(table, pa.ChunkedArray):
             return None

@@ -73,7 +73,7 @@ def from_series(series: Any) -> pa.Array | list[Any]:
         raise Misfit(f"no column can hold pandas' {series.dtype}") from None
 
 
-def columns_of(frame: Any) -> list[tuple[str, Any]]:
+def named_columns(frame: Any) -> list[tuple[str, Any]]:
     """A frame's names and columns, starting with the levels of its index that mean something."""
     index = frame.index
     levels = []

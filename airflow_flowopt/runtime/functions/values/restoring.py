@@ -56,8 +56,7 @@ def _restored(values: Values, original: Original) -> pa.Array:
     try:
         # JSON and UUIDs are checked, since other text may have taken their place.
         is_text = any(part.name in ("JSON", "UUID") for part in type_.walk())
-        return Values(Values(values.data, type_).listed() if is_text else values.data, type_).fit(
-            type_
-        )
+        typed = Values(values.data, type_)
+        return (Values(typed.listed()) if is_text else typed).fit(type_)
     except OverflowError:
         return values.data  # Holds a value that Python has not, such as an infinite date.

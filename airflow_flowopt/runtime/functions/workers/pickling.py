@@ -1,6 +1,5 @@
 """Pickles a job for a process that cannot import the author's files."""
 
-import dis
 import functools
 import io
 import marshal
@@ -11,7 +10,7 @@ from importlib.machinery import PathFinder
 from types import CodeType, ModuleType
 from typing import Any
 
-from airflow_flowopt.runtime.functions.origins import is_authors
+from airflow_flowopt.runtime.functions.origins import imported_names, is_authors
 from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable
 
 
@@ -61,9 +60,8 @@ def pickled(job: Job, *, same_machine: bool = True) -> Pickled:
 
 
 def imported_by(code: CodeType) -> set[str]:
-    inner = (imported_by(each) for each in code.co_consts if isinstance(each, CodeType))
-    names = (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
-    return {name.partition(".")[0] for name in names if name}.union(*inner)
+    """Top-level modules. What a relative import names is in a package that goes along anyway."""
+    return {name.partition(".")[0] for name in imported_names(code, None)}
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:

@@ -1,8 +1,9 @@
 """Spreads the chunks of a pure function over worker processes, and keeps their order."""
 
 import pickle
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Any, Self
@@ -20,6 +21,7 @@ _SPAWN_SECONDS = 1.5
 _SECONDS_A_BYTE = 2e-9
 _SHORTEST_SAMPLE = 0.004
 _SURELY_SLOW = 1.0
+_LIFE_IN_STARTS = 5
 _QUEUED_A_WORKER = 2
 # How many chunks may wait for a slow one ahead of them.
 _HELD_A_WORKER = 8
@@ -33,15 +35,19 @@ def workers_pay(workers: int, chunks: Chunks, last: Outcome, set_up_seconds: flo
         return False
     moved: float = chunks.bytes_a_row + last.values.nbytes / len(last.values)
     saved_a_row = min(chunks.rates) * (1 - 1 / min(workers, chunks.left)) - moved * _SECONDS_A_BYTE
-    start = _FORK_SECONDS if forking.fork_is_safe() else _SPAWN_SECONDS
-    return saved_a_row * chunks.left > start + set_up_seconds
+    return saved_a_row * chunks.left > _start_seconds() + set_up_seconds
+
+
+def _start_seconds() -> float:
+    return _FORK_SECONDS if forking.fork_is_safe() else _SPAWN_SECONDS
 
 
 class Pool:
     """Each worker is fed by a thread, so it gets its next chunk while the caller is busy."""
 
-    def __init__(self, job: Job, size: int) -> None:
+    def __init__(self, job: Job, size: int, set_up_seconds: float) -> None:
         self.size = size
+        self._least_life = _LIFE_IN_STARTS * (_start_seconds() + set_up_seconds)
         self._job = job
         self._workers: list[Process] = []
         self._idle: SimpleQueue[Process] = SimpleQueue()
@@ -69,10 +75,16 @@ class Pool:
             worker.end(patiently=worker not in busy and has_resources)
         self._feeders.shutdown()
 
-    def outcomes(self, chunks: Chunks, target_seconds: float) -> Iterator[Outcome]:
+    def outcomes(
+        self, chunks: Chunks, target_seconds: float, must_end: Callable[[], bool]
+    ) -> Iterator[Outcome]:
+        """If it `must_end`, which a young pool does not ask, it leaves the chunks not yet taken."""
         unread = iter(chunks)
+        has_paid_at = time.monotonic() + self._least_life
         running: set[Future[Outcome]] = set()
         while True:
+            if time.monotonic() > has_paid_at and must_end():
+                unread = iter(())
             while (
                 len(running) < self.size * _QUEUED_A_WORKER
                 and len(self._pending) < self.size * _HELD_A_WORKER
@@ -116,7 +128,7 @@ class Pool:
             self._idle.put(worker)
 
 
-def _ask(worker: Process, request: bytes) -> Any:
+def _ask(worker: Process, request: bytes | memoryview) -> Any:
     answer = pickle.loads(worker.ask(request))
     if isinstance(answer, BaseException):
         raise answer

@@ -31,7 +31,7 @@ class Process:
         self.channel = channel
         self._handle, self._function_name = handle, function_name
 
-    def ask(self, request: bytes, seconds: float | None = None) -> bytearray:
+    def ask(self, request: bytes | memoryview, seconds: float | None = None) -> bytearray:
         """Raises `TimeoutError` when the seconds are up, and `Aborted` if the process dies."""
         deadline = time.monotonic() + (seconds or float("inf"))
         readable = select.poll()

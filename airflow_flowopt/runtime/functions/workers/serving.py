@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from airflow_flowopt.runtime.functions.binding import Prepared
 from airflow_flowopt.runtime.functions.failures import Aborted
-from airflow_flowopt.runtime.functions.forms import form_of
+from airflow_flowopt.runtime.functions.forms import Form, form_of
 from airflow_flowopt.runtime.functions.invoker import Invoker
 from airflow_flowopt.runtime.functions.workers import wire
 
@@ -24,6 +24,9 @@ class Job:
     types: Sequence[str]
     stop_at_error: bool
 
+    def form(self) -> Form:
+        return form_of(self.prepared.function, self.prepared.implementation, self.types)
+
 
 class Unavailable(BaseException):
     """The function cannot run in a worker, so the parent goes on alone.
@@ -32,16 +35,16 @@ class Unavailable(BaseException):
     """
 
 
-def pack(chunk: pa.RecordBatch) -> bytes:
+def pack(chunk: pa.RecordBatch) -> memoryview:
     """Only the chunk's own rows: pickling a slice would copy the whole batch."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, chunk.schema) as writer:
         writer.write_batch(chunk)
-    return bytes(sink.getvalue())
+    return memoryview(sink.getvalue())
 
 
 def serve(channel: socket.socket, job: Job, *, spawned: bool = False) -> None:
-    form = form_of(job.prepared.function, job.prepared.implementation, job.types)
+    form = job.form()
     with suppress(EOFError, ConnectionError):
         request = wire.receive(channel)
         try:

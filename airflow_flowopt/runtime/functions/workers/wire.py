@@ -22,8 +22,9 @@ _PR_SET_PDEATHSIG = 1
 _WATCH_SECONDS = 0.5
 
 
-def send(channel: socket.socket, message: bytes) -> None:
-    channel.sendall(_HEADER.pack(len(message)) + message)
+def send(channel: socket.socket, message: bytes | memoryview) -> None:
+    channel.sendall(_HEADER.pack(len(message)))
+    channel.sendall(message)
 
 
 def receive(channel: socket.socket) -> bytearray:
