@@ -42,7 +42,7 @@ from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.runtime.workplace import Workplace
 
 COPIES = 2
-_STAYS = op.ReadTable | op.Write | op.WriteTable | op.Sink | op.Handoff | op.SkipIfEmpty
+_STAYS = op.ReadTable | op.Output | op.Handoff | op.SkipIfEmpty
 
 
 @dataclass(frozen=True)

@@ -69,9 +69,7 @@ def verify(flow: Flow, request: Request, *, run_effects: bool, progress: Progres
         survey = Rehearsal(script, folder, request, now, as_written=True)
         blocked = obstacles(survey, run_effects)
         script.snapshot = held.enter_context(shared_snapshots(survey.local.host()))
-        ends = [
-            step for step in steps if isinstance(step.operation, op.Write | op.WriteTable | op.Sink)
-        ]
+        ends = [step for step in steps if isinstance(step.operation, op.Output)]
         unverified = [
             Output(step.name, step.operation.verb, "not verified", blocked[step.name])
             for step in ends
@@ -127,7 +125,7 @@ def _compared(written: Recorder, optimized: Replayer, db: Session) -> Iterator[O
             ours, theirs = written.captured.get(name), optimized.captured.get(name)
             if ours and theirs:
                 verdict = compare(db, ours, theirs, openness[name])
-            elif not isinstance(step.operation, op.Write | op.WriteTable | op.Sink):
+            elif not isinstance(step.operation, op.Output):
                 continue
             elif ours or theirs:
                 reason = f"it is skipped only {'optimized' if ours else 'as written'}"
