@@ -1,9 +1,12 @@
-"""The output of a flow that writes a table."""
+"""What the cases on PostgreSQL tables share."""
 
 import pyarrow as pa
 from psycopg.rows import dict_row
 
 from benchmarks.harness.postgres import Database
+from benchmarks.suite.case import DAGS
+
+BASELINES_IMPORT = DAGS / "postgres_io.py", DAGS / "spark_functions.py"
 
 
 def taken_table(database: Database, name: str) -> pa.Table:

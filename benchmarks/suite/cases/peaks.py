@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.harness.dag_files import EXAMPLES
 from benchmarks.suite.case import DAGS, Case, Data, Place
-from benchmarks.suite.tables import taken_table
+from benchmarks.suite.tables import BASELINES_IMPORT, taken_table
 from dags_examples.peaks_data import ensure_data
 
 
@@ -21,10 +21,10 @@ CASES = (
         name="peaks",
         flow_file=EXAMPLES / "peaks.py",
         flow_id="peaks",
-        files=(EXAMPLES / "peaks_data.py", DAGS / "peaks_baselines.py", DAGS / "postgres_io.py"),
+        files=(EXAMPLES / "peaks_data.py", DAGS / "peaks_baselines.py", *BASELINES_IMPORT),
         sizes={"warm-up": 20_000, "small": 200_000, "large": 25_000_000},
         prepare=prepare,
         has_functions=True,
-        fastest_engine={"small": "duckdb", "large": "duckdb"},
+        fastest_engine={"small": "polars", "large": "polars"},
     ),
 )

@@ -12,7 +12,7 @@ import psycopg2
 
 from benchmarks.harness.postgres import Database
 from benchmarks.suite.case import DAGS, Case, Data, Place
-from benchmarks.suite.tables import taken_table
+from benchmarks.suite.tables import BASELINES_IMPORT, taken_table
 
 LINES_AT_SCALE_ONE = 6_000_000
 REGIONS = ("AFRICA", "AMERICA", "ASIA", "EUROPE", "MIDDLE EAST")
@@ -78,7 +78,7 @@ CASES = (
         name="tpch",
         flow_file=DAGS / "tpch.py",
         flow_id="tpch",
-        files=(DAGS / "tpch_baselines.py", DAGS / "postgres_io.py"),
+        files=(DAGS / "tpch_baselines.py", *BASELINES_IMPORT),
         sizes={"warm-up": 12_000, "small": 120_000, "large": LINES_AT_SCALE_ONE},
         prepare=prepare,
         has_functions=False,

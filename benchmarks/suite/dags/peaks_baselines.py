@@ -12,9 +12,9 @@ from postgres_io import (
     load,
     replace_rows,
     spark_csv,
-    spark_session,
     transaction,
 )
+from spark_functions import local_spark
 
 PARAMS = {"regions": ["centre", "stadium"], "training_ends": "2024-01-15", "least_ratio": 2.0}
 TABLES = {
@@ -138,7 +138,9 @@ def peaks_on_polars():
 
         col, training_ends = pl.col, date.fromisoformat(params["training_ends"])
         with exported(TABLES) as paths:
-            calls = pl.scan_csv(paths["peaks_calls"], schema_overrides={"started_at": pl.Datetime})
+            # With its format, a time is parsed six times as fast as by the CSV reader.
+            started_at = col.started_at.str.to_datetime("%Y-%m-%d %H:%M:%S", cache=False)
+            calls = pl.scan_csv(paths["peaks_calls"]).with_columns(started_at)
             densities = (
                 calls.with_columns(day=col.started_at.dt.date(), hour=col.started_at.dt.hour())
                 .join(pl.scan_csv(paths["peaks_towers"]), on="tower_id")
@@ -195,7 +197,7 @@ def peaks_on_spark():
     def run(params):
         from pyspark.sql import functions as f
 
-        with exported(TABLES) as paths, spark_session() as spark:
+        with exported(TABLES) as paths, local_spark() as spark:
             calls, towers = (spark_csv(spark, paths[t], types) for t, types in TABLES.items())
             densities = (
                 calls.withColumns({"day": f.to_date("started_at"), "hour": f.hour("started_at")})
@@ -229,7 +231,7 @@ def peaks_hand_tuned():
             # PostgreSQL runs the query of an INSERT on one core, but not that of a new table.
             cursor.execute(
                 """
-                SET LOCAL jit = off; SET LOCAL work_mem = '256MB';
+                SET LOCAL jit = off;
                 CREATE TEMP TABLE densities ON COMMIT DROP AS
                 SELECT region, CAST(hour AS date) AS day, date_part('hour', hour) AS hour,
                        count(DISTINCT user_id) AS density

@@ -59,19 +59,6 @@ def spark_csv(spark, path, types):
     return spark.read.csv(path, schema, header=True)
 
 
-def spark_session():
-    from pyspark.sql import SparkSession
-
-    settings = {
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.host": "127.0.0.1",
-        "spark.sql.session.timeZone": "UTC",
-        "spark.sql.shuffle.partitions": "2",
-        "spark.ui.enabled": "false",
-    }
-    return SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-
-
 def hand_off(query):
     """Leaves a DuckDB query's rows for a later task, and gives their file."""
     import duckdb

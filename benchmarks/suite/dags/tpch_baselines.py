@@ -10,9 +10,9 @@ from postgres_io import (
     load,
     replace_rows,
     spark_csv,
-    spark_session,
     transaction,
 )
+from spark_functions import local_spark
 
 PARAMS = {"region": "EUROPE", "first_day": "1994-01-01", "last_day": "1995-12-31"}
 TABLES = {
@@ -195,7 +195,7 @@ def tpch_on_spark():
     def run(params):
         from pyspark.sql import functions as f
 
-        with exported(TABLES) as paths, spark_session() as spark:
+        with exported(TABLES) as paths, local_spark() as spark:
             scans = {
                 table: spark_csv(spark, paths[table], types) for table, types in TABLES.items()
             }
