@@ -17,7 +17,7 @@ from airflow_flowopt.engines.sql.dialect import digits, family
 
 Numbers = np.ndarray[Any, Any]
 Encoder = Callable[[pa.Array], Numbers | pa.Array]
-"""Gives each value's bytes: as an item of one size, whatever stands for NULL, or as Arrow binary."""
+"""Gives each value's bytes: as Arrow binary, or as items of one size, with anything for NULL."""
 
 HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 # Made of buffers, as Arrow loads pandas to convert any Python value.
@@ -44,8 +44,9 @@ def encoded(batch: pa.RecordBatch, encoders: Sequence[Encoder]) -> pa.Array:
     for column, encode in zip(batch.columns, encoders, strict=True):
         parts += _field(column, encode(column))
     pieces: list[pa.Array] = []
-    for is_fixed, run in groupby(parts, lambda part: isinstance(part, np.ndarray)):
-        pieces += [_side_by_side(list(run))] if is_fixed else run
+    for is_fixed, group in groupby(parts, lambda part: isinstance(part, np.ndarray)):
+        run = list(group)
+        pieces += [_side_by_side(run)] if is_fixed else run
     return pc.binary_join_element_wise(*pieces, _NO_BYTES, null_handling="replace")
 
 
