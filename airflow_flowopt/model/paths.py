@@ -1,15 +1,25 @@
 """Paths as an author writes them: relative, with patterns and templates."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterable
 from itertools import product
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 _WILD = re.compile(r"\{\{.*?\}\}|\{%.*%\}|\[.*?\]|[*?]+", re.DOTALL)
 
 
 def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][\w+.-]*://", path) is not None
+
+
+def is_local(location: UPath) -> bool:
+    return location.protocol in ("", "file", "local")
 
 
 def is_remote(path: str, conn_id: str | None = None, has_remote_base: bool = False) -> bool:

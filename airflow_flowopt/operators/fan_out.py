@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowException
 
-from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.plan import Segment
+from airflow_flowopt.operators.failing import failing_plainly
 from airflow_flowopt.operators.flow_in_dag import FlowInDag, clearing_of, run_folder
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.runtime.program import Program
@@ -67,11 +66,8 @@ class ShareOperator(BaseOperator):
 
         program, segment = self.sharing.program, self.sharing.segment
         host = AirflowHost(self.dag, context, lambda line: self.log.info("%s", line))
-        try:
+        with failing_plainly(self):
             attempt = attempt_of(context, run_folder(self.sharing.flow.name, context, host, -1))
             inbox = inboxes(attempt.run, segment.serves) / attempt.run_clearing
             with workplace(program, f"{segment.task_id}.{self.index}", attempt, host) as place:
                 run_share(place, inbox, segment.needs[0], self.index)
-        except FlowError as error:
-            self.log.error("%s", error)
-            raise AirflowException(str(error)) from None

@@ -19,6 +19,7 @@ from upath import UPath
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.paths import is_url
+from airflow_flowopt.model.templates import has_jinja
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -49,7 +50,7 @@ class AirflowHost:
         """Of progress."""
 
     def text(self, template: str) -> str:
-        if "{{" not in template and "{%" not in template:
+        if not has_jinja(template):
             return template
         with self._rendering(template):
             return str(self._environment.from_string(template).render(self._context))
@@ -64,10 +65,10 @@ class AirflowHost:
             return getattr(value, "__wrapped__", value)  # Airflow makes some dates lazily.
 
     def location(self, url: str, conn_id: str | None = None) -> UPath:
-        if conn_id is None and (not is_url(url) or url.startswith(("http://", "https://"))):
-            return UPath(url)
-        if conn_id is not None and (not is_url(url) or url.startswith(("http://", "https://"))):
-            return self._on_the_web(url, self.connection(conn_id))
+        if not is_url(url) or url.startswith(("http://", "https://")):
+            return (
+                UPath(url) if conn_id is None else self._on_the_web(url, self.connection(conn_id))
+            )
         from airflow.sdk import ObjectStoragePath
 
         try:

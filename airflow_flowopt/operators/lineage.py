@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from airflow_flowopt.runtime.host import Host
 
 _VARYING = re.compile(r"\{\{|\{%|[*?\[]")
+_READS, _WRITES = op.Read | op.ReadTable, op.Write | op.WriteTable
 
 
 def fixed_uri(operation: op.Operation, base: str) -> str | None:
@@ -64,31 +65,26 @@ class Lineage:
     """The condition on assets that starts the DAG, if it has one."""
 
     def inlets(self) -> list[Any]:
-        return self._ports(self._reads(), None, Inlet)
+        return self._ports(self._done(_READS), None, Inlet)
 
     def outlets(self, host: Host | None = None, skipped: Collection[str] = ()) -> list[Any]:
         """With a host, also the very files and tables. None of them starts its own DAG again."""
         own = set(_uris_in(self.schedule))
-        ports = self._ports(self._writes(skipped), host, lambda uri: Asset.ref(uri=uri))
+        ports = self._ports(self._done(_WRITES, skipped), host, lambda uri: Asset.ref(uri=uri))
         return [port for port in ports if port.uri not in own]
 
     def openlineage(self, host: Host, skipped: Collection[str] = ()) -> Any:
         from airflow.providers.openlineage.extractors import OperatorLineage
         from openlineage.client.event_v2 import Dataset
 
-        def datasets(steps: Iterable[Step]) -> list[Any]:
-            uris = dict.fromkeys(self._real_uri(step, host) for step in steps)
+        def datasets(kind: Any) -> list[Any]:
+            uris = dict.fromkeys(self._real_uri(step, host) for step in self._done(kind, skipped))
             return [Dataset(*_openlineage_name(uri)) for uri in uris if uri]
 
-        return OperatorLineage(datasets(self._reads(skipped)), datasets(self._writes(skipped)))
+        return OperatorLineage(datasets(_READS), datasets(_WRITES))
 
-    def _reads(self, skipped: Collection[str] = ()) -> list[Step]:
-        found = (s for s in self.steps if isinstance(s.operation, op.Read | op.ReadTable))
-        return [step for step in found if step.name not in skipped]
-
-    def _writes(self, skipped: Collection[str]) -> list[Step]:
-        found = (s for s in self.steps if isinstance(s.operation, op.Write | op.WriteTable))
-        return [step for step in found if step.name not in skipped]
+    def _done(self, kind: Any, skipped: Collection[str] = ()) -> list[Step]:
+        return [s for s in self.steps if isinstance(s.operation, kind) and s.name not in skipped]
 
     def _ports(
         self, steps: Iterable[Step], host: Host | None, port: Callable[[str], Any]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowException
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.failing import failing_plainly
 from airflow_flowopt.operators.flow_in_dag import run_folder
 from airflow_flowopt.operators.transfers import whole_path
 
@@ -47,13 +46,8 @@ class RecoveryPointOperator(BaseOperator):
         """Gives the path of a file's copy, or else that of a folder with the copies."""
         from airflow_flowopt.operators.rendered_host import RenderedHost
 
-        rendered = [str(self.source), str(self.source_conn_id)]
-        host = RenderedHost(self.dag, context, partial(self.log.info, "%s"), rendered)
-        try:
-            return self._keep(context, host)
-        except FlowError as error:
-            self.log.error("%s", error)
-            raise AirflowException(str(error)) from None
+        with failing_plainly(self):
+            return self._keep(context, RenderedHost(self, context))
 
     def _keep(self, context: Any, host: Host) -> str:
         from uuid import uuid4
@@ -66,10 +60,8 @@ class RecoveryPointOperator(BaseOperator):
         from airflow_flowopt.runtime.transfers.by_itself import copy_files
 
         read = op.Read(whole_path(self.source, self.source_conn_id), conn_id=self.source_conn_id)
-        origin, task = (
-            host.location(read.path, read.conn_id),
-            run_folder(self.task_id, context, host),
-        )
+        origin = host.location(read.path, read.conn_id)
+        task = run_folder(self.task_id, context, host)
         # A folder for each try, so that the copy holds no file that the source has since lost.
         folder = task / uuid4().hex
         target = f"{settings.store_url().rstrip('/')}/{folder.path}/files/"

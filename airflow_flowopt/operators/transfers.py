@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator
-from airflow.sdk.exceptions import AirflowException
 
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.paths import is_url
+from airflow_flowopt.operators.failing import failing_plainly
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -72,10 +71,9 @@ class TransferOperator(BaseOperator):
         from airflow_flowopt.operators.rendered_host import RenderedHost
         from airflow_flowopt.runtime.policies.replicas import flow_with_replicas
 
-        try:
+        with failing_plainly(self):
             steps = Step("source", self._read()), Step("target", self._write(), ("source",))
-            rendered = [str(getattr(self, name)) for name in self.template_fields]
-            host = RenderedHost(self.dag, context, partial(self.log.info, "%s"), rendered)
+            host = RenderedHost(self, context)
             flow, done = FlowSpec(self.dag_id, steps), set[str]()
             policy = recovering(self, context, host, flow, "/", is_transfer=True)
             return policy.run(
@@ -83,9 +81,6 @@ class TransferOperator(BaseOperator):
                     flow_with_replicas(flow, policy.replicas, "/"), context, host, done
                 )
             )
-        except FlowError as error:
-            self.log.error("%s", error)
-            raise AirflowException(str(error)) from None
 
     def _transfer(self, flow: FlowSpec, context: Any, host: Host, done: set[str]) -> Any:
         source, target = flow.steps

@@ -20,6 +20,8 @@ from airflow_flowopt.rewriting.survey import Survey
 FORMAT = 1
 ASSUMED_SECONDS = 0.1
 _LEAST_COST = 0.001
+_PURE = "it has no effect but its result"
+_ALL_BUT_DUPLICATES = ("remove_dead_steps", "order_tasks", "merge_tasks", "batch_tasks")
 
 
 class Adviser:
@@ -35,11 +37,7 @@ class Adviser:
         self._seconds = {name: self._known.get(name, ASSUMED_SECONDS) for name in self._said}
 
     def advice(self) -> dict[str, Any]:
-        hoped = {
-            name: replace(said, idempotent=True, keep=said.keep or name in self._outsiders)
-            for name, said in self._said.items()
-        }
-        flow = self._flow(hoped)
+        flow = self._supposing(idempotent=True)
         written, best = shape_of(flow, optimize=False), shape_of(flow, True, self._disabled)
         tasks, schedule = schedule_of(written)
         path = [tasks[index].steps[0] for index in schedule.critical_path()]
@@ -73,7 +71,12 @@ class Adviser:
             },
         }
 
-    def _flow(self, annotations: Mapping[str, Annotation]) -> FlowSpec:
+    def _supposing(self, **facts: Any) -> FlowSpec:
+        """The DAG as a flow, if these were said of every task."""
+        annotations = {
+            name: replace(said, **facts, keep=said.keep or name in self._outsiders)
+            for name, said in self._said.items()
+        }
         flow = self._survey.flow(capacity_of(self._dag), annotations)
         return timed(flow, Times(self._seconds, self._history.times.overhead))
 
@@ -119,39 +122,33 @@ class Adviser:
         for decision in best.decisions:
             if decision.change in ("removed", "moved"):
                 change = "remove" if decision.change == "removed" else "move"
-                yield _single(change, decision.step, decision.reason, "", [])
+                yield _suggestion(change, decision.step, decision.reason, "", [])
         waited_for = {first for step in flow.steps for first in step.after}
-        all_pure = {
-            name: replace(said, pure=True, keep=said.keep or name in self._outsiders)
-            for name, said in self._said.items()
-        }
-        supposed = self._flow(all_pure)
+        supposed = self._supposing(pure=True)
         without_twins = shape_of(supposed, True, _ALL_BUT_DUPLICATES)
         for step in without_twins.flow.steps:
             for twin in getattr(step.operation, "stands_for", ()):
                 unsaid = [name for name in (step.name, twin) if not self._said[name].pure]
                 lines = [_annotation(name, pure="True") for name in unsaid]
                 if unsaid:
-                    yield _single("remove", twin, f"it repeats '{step.name}'", _PURE, lines)
+                    yield _suggestion("remove", twin, f"it repeats '{step.name}'", _PURE, lines)
         ends = [step for step in supposed.steps if step.name not in waited_for]
         for step in ends if ends[1:] else ():
             is_new = not self._said[step.name].pure and not step.has_effect
             if is_new and _returns_a_value(self._dag.task_dict[step.name]):
                 lines = [_annotation(step.name, pure="True")]
-                yield _single("remove", step.name, "no task uses its result", _PURE, lines)
+                yield _suggestion("remove", step.name, "no task uses its result", _PURE, lines)
 
     def _keeps(self) -> Iterator[dict[str, Any]]:
         for name, place in self._outsiders.items():
             if not self._said[name].keep:
                 lines = [_annotation(name, keep="True")]
-                yield _single("keep", name, f"{place} names its id", "", lines)
+                yield _suggestion("keep", name, f"{place} names its id", "", lines)
 
 
-_PURE = "it has no effect but its result"
-_ALL_BUT_DUPLICATES = ("remove_dead_steps", "order_tasks", "merge_tasks", "batch_tasks")
-
-
-def _single(change: str, name: str, reason: str, provided: str, lines: list[str]) -> dict[str, Any]:
+def _suggestion(
+    change: str, name: str, reason: str, provided: str, lines: list[str]
+) -> dict[str, Any]:
     found = {"change": change, "tasks": [name], "reason": reason}
     return {**found, "provided": provided, "annotations": lines}
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from airflow_flowopt.authoring.locks.file import Lock
-from airflow_flowopt.authoring.locks.following import fresh_lock, warn
+from airflow_flowopt.authoring.locks.following import fresh_lock, lock_to_follow
 from airflow_flowopt.authoring.locks.outline import PYTHON, is_unedited, outline
-from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.operations import Task
 from airflow_flowopt.model.plan import Decision
@@ -40,12 +39,7 @@ def timed(flow: FlowSpec, times: Times) -> FlowSpec:
 
 
 def locked(flow: FlowSpec, dag_file: str, ignored: list[Decision]) -> FlowSpec:
-    try:
-        lock = lock_of(flow, dag_file)
-    except FlowError as error:
-        warn(flow.id, str(error))
-        ignored.append(Decision("lock", "refused", flow.id, str(error)))
-        return flow
+    lock = lock_to_follow(_bare(flow), dag_file, ignored)
     return timed(flow, _times(lock)) if lock else flow
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from airflow.sdk import XComArg
 
+from airflow_flowopt.model.templates import has_jinja
 from airflow_flowopt.operators.merged import private
 
 CALLBACKS = tuple(
@@ -45,7 +46,7 @@ class Reader:
         self._functions: dict[int, Mentions] = {}
 
     def of_task(self, task: Any) -> Mentions:
-        given = task.partial_kwargs if task.is_mapped else vars(task)
+        given = private.fields_of(task)
         values = [
             given.get(name) for name in (*task.template_fields, *CALLBACKS, "python_callable")
         ]
@@ -65,7 +66,7 @@ class Reader:
         while waiting and len(seen) < _MOST_VALUES:
             if isinstance(value := waiting.pop(), str):
                 found.texts.add(value)
-                if "{{" in value or "{%" in value or "AIRFLOW_CTX" in value:
+                if has_jinja(value) or "AIRFLOW_CTX" in value:
                     found.words.update(_WORD.findall(value))
                     found.texts.update(_QUOTED.findall(value))
             elif isinstance(value, FunctionType):

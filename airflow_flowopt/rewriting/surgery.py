@@ -1,6 +1,6 @@
 """Gives a DAG the tasks of a shape, wholly or not at all."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -17,7 +17,8 @@ from airflow_flowopt.operators.merged.channel import reading_through
 from airflow_flowopt.operators.merged.group import Directory, Group, Member
 from airflow_flowopt.operators.merged.operator import MergedOperator
 from airflow_flowopt.rewriting.obstacles import rule_of
-from airflow_flowopt.rewriting.survey import Survey, policed
+from airflow_flowopt.rewriting.policing import policed
+from airflow_flowopt.rewriting.survey import Survey
 
 VERDICT_ID = "flowopt_verdict"
 _EDGES = ("upstream_task_ids", "downstream_task_ids")
@@ -39,7 +40,7 @@ def undone_on_error(dag: Any) -> Iterator[None]:
         raise
 
 
-def task_ids_of(segment: Segment, task_id: str) -> tuple[str, ...]:
+def _task_ids_of(segment: Segment, task_id: str) -> tuple[str, ...]:
     if segment.lanes < 2:
         return (task_id,)
     return tuple(f"{task_id}_{lane + 1}" for lane in range(segment.lanes))
@@ -51,7 +52,7 @@ class Surgery:
         self._survey, self._shape, self._dag = survey, shape, survey.dag
         self._steps, self._is_flow = shape.flow.by_name, place is not None
         self._segments = {segment.task_id: segment for segment in shape.segments}
-        self._ids = {name: task_ids_of(s, self._own_id(s)) for name, s in self._segments.items()}
+        self._ids = {name: _task_ids_of(s, self._own_id(s)) for name, s in self._segments.items()}
         self._waited_for = {name for step in shape.flow.steps for name in step.after}
         self._sinks = {name: self._sinks_of(segment) for name, segment in self._segments.items()}
         self._judging = set(self._judging_upstream())
@@ -71,7 +72,7 @@ class Surgery:
         self._add_verdict()
         for task in merged:
             policed(task)  # If the site would refuse it, the DAG had better run as written.
-        for name in self._reached(self._has_changed) & kept:
+        for name in self._after_a_change() & kept:
             task = dag.task_dict[name]
             task.prepare_for_execution = partial(reading_through, task, directory)
 
@@ -101,23 +102,22 @@ class Surgery:
                 yield segment.task_id
 
     def _has_changed(self, segment: Segment) -> bool:
-        operations = (self._task(name) for name in segment.steps)
         is_merged = len(segment.steps) > 1 or segment.lanes > 0
-        return is_merged or any(operation.stands_for for operation in operations)
+        return is_merged or any(self._task(name).stands_for for name in segment.steps)
 
     def _task(self, name: str) -> Task:
         operation = self._steps[name].operation
         assert isinstance(operation, Task)
         return operation
 
-    def _reached(self, is_source: Callable[[Segment], bool]) -> set[str]:
-        """The ids of the tasks that come after such a segment."""
+    def _after_a_change(self) -> set[str]:
+        """The ids of the tasks that may ask for the XComs of a member or a removed duplicate."""
         sources: set[str] = set()
         found: set[str] = set()
         for segment in self._shape.segments:
             if not sources.isdisjoint(segment.needs):
                 found.update(self._ids[segment.task_id])
-            if self._ids[segment.task_id][0] in found or is_source(segment):
+            if self._ids[segment.task_id][0] in found or self._has_changed(segment):
                 sources.add(segment.task_id)
         return found
 

@@ -1,11 +1,10 @@
 """Describes a DAG's tasks as the steps of a flow, for the optimizer."""
 
 from collections.abc import Iterator, Mapping
-from copy import copy, deepcopy
 from functools import cached_property
+from math import prod
 from typing import Any
 
-from airflow import settings as airflow_settings
 from airflow.sdk import XComArg
 
 from airflow_flowopt.model.fingerprints import digest
@@ -18,6 +17,8 @@ from airflow_flowopt.operators.merged.operator import SHARED_SETTINGS
 from airflow_flowopt.rewriting import obstacles
 from airflow_flowopt.rewriting.annotations import Annotation, annotation_of
 from airflow_flowopt.rewriting.mentions import Reader
+from airflow_flowopt.rewriting.policing import policed
+from airflow_flowopt.rewriting.sameness import work_of
 
 _PULLS = frozenset({"xcom_pull", "axcom_pull", "XCom", "BaseXCom"})
 _INSPECTS = frozenset(
@@ -26,14 +27,6 @@ _INSPECTS = frozenset(
         *("get_flat_relative_ids", "get_flat_relatives", "task_dict", "get_task"),
         *("get_task_states", "get_ti_count", "get_task_breadcrumbs", "include_prior_dates"),
     }
-)
-_KNOWS_ITSELF = frozenset(
-    {"task_id", "task_instance_key_str", "AIRFLOW_CTX_TASK_ID", "get_current_context"}
-    | {"ti", "task", "task_instance", "context", "kwargs"}
-)
-_NO_PART_OF_THE_WORK = (
-    *("task_id", "dag", "task_group", "default_args", "params"),
-    *("upstream_task_ids", "downstream_task_ids"),
 )
 _USUAL = {"pool": "default_pool", "pool_slots": 1, "queue": "default"}
 
@@ -53,7 +46,7 @@ class Survey:
         reader = Reader()
         self._mentions = {name: reader.of_task(task) for name, task in self.tasks.items()}
         self._of_callbacks = reader.of_values([dag.on_success_callback, dag.on_failure_callback])
-        self._keys: dict[object, str] = {}
+        self._firsts: dict[object, str] = {}
 
     def flow(
         self, capacity: Capacity, annotations: Mapping[str, Annotation] | None = None
@@ -72,8 +65,7 @@ class Survey:
 
     def uses(self, name: str) -> tuple[str, ...]:
         task = self.tasks[name]
-        given = task.partial_kwargs if task.is_mapped else vars(task)
-        values = [given.get(field) for field in task.template_fields]
+        values = [private.fields_of(task).get(field) for field in task.template_fields]
         values += [private.expanded_over(task)] if task.is_mapped else []
         found = {operator.task_id for operator, _ in XComArg.iter_xcom_references(values)}
         return tuple(sorted(found))
@@ -87,11 +79,11 @@ class Survey:
         else:
             alone = self._fixed(name, annotation) or next(obstacles.to_merging(task), "")
         has_connection = "sql" in task.template_fields or "conn_id" in task.template_fields
-        given = task.partial_kwargs if task.is_mapped else vars(task)
+        conn_id = private.fields_of(task).get("conn_id") if has_connection else None
         return Manner(
             alone=alone,
             settings=() if annotation is None else tuple(self._settings(task)),
-            connection=str(given.get("conn_id") or "") if has_connection else "",
+            connection=str(conn_id or ""),
             trigger_rule=obstacles.rule_of(task),
             masked=name in self._masked,
             ends_group=self._ends_group(name),
@@ -148,18 +140,8 @@ class Survey:
         )
 
     def _key(self, name: str) -> str:
-        """The same for tasks that do the same work."""
-        task = self.tasks[name]
-        if not _KNOWS_ITSELF.isdisjoint(self._mentions[name].words):
-            return name
-        # The author or the site's policy may have changed the operator since it was made.
-        now = {key: value for key, value in vars(task).items() if not key.startswith("_")}
-        given = {**private.arguments_of(task), **now}
-        arguments = [
-            (k, _identity(given[k])) for k in sorted(given) if k not in _NO_PART_OF_THE_WORK
-        ]
-        parameters = _identity(task.params.dump())
-        return self._keys.setdefault((type(task), tuple(arguments), parameters), name)
+        """The id of the first task that does the same work."""
+        return self._firsts.setdefault(work_of(self.tasks[name], self._mentions[name]), name)
 
     def _settings(self, task: Any) -> Iterator[tuple[str, str]]:
         usual = {**_USUAL, "start_date": self.dag.start_date, "end_date": self.dag.end_date}
@@ -234,7 +216,7 @@ class Survey:
             if not (_PULLS | _INSPECTS).isdisjoint(mentions.words):
                 named = mentions.texts & self.tasks.keys()
             if getattr(task, "external_dag_id", None) == self.dag.dag_id:
-                named |= set(external_ids(task)) & self.tasks.keys()
+                named |= set(_external_ids(task)) & self.tasks.keys()
             # Neither the triggerer nor another language's runtime finds the XComs of members.
             if task.start_from_trigger:
                 named.update(self.uses(name))
@@ -245,7 +227,7 @@ class Survey:
         return found
 
 
-def external_ids(task: Any) -> list[str]:
+def _external_ids(task: Any) -> list[str]:
     """The ids that a sensor of, or a marker for, another DAG's tasks names."""
     named = [
         getattr(task, "external_task_id", None),
@@ -254,41 +236,6 @@ def external_ids(task: Any) -> list[str]:
     return [name for name in named if isinstance(name, str)]
 
 
-def policed(task: Any) -> Any:
-    """Airflow applies the policy to the DAG's own tasks later, and must be the first to."""
-    twin = copy(task)
-    for name in ("partial_kwargs", "upstream_task_ids", "downstream_task_ids"):
-        if task.is_mapped:
-            setattr(twin, name, _loosened(getattr(task, name)))
-    vars(twin).update(_loosened(vars(twin)))
-    airflow_settings.task_policy(twin)  # type: ignore[no-untyped-call]
-    return twin
-
-
-def _loosened(value: Any) -> Any:
-    if type(value) is dict:
-        # Policies commonly reach into the pod that an executor_config holds.
-        return {k: (deepcopy if k == "executor_config" else _loosened)(v) for k, v in value.items()}
-    if type(value) is list:
-        return [_loosened(item) for item in value]
-    return copy(value) if type(value) is set else value
-
-
-def _identity(value: Any) -> object:
-    """Equal only for the same argument: 1, 1.0 and True differ, and so do two closures."""
-    if type(value) in (list, tuple):
-        return type(value), *map(_identity, value)
-    if type(value) is dict:
-        return dict, *((_identity(key), _identity(item)) for key, item in value.items())
-    if value is None or isinstance(value, str | int | float | bytes | Annotation):
-        return type(value), repr(value)
-    if type(value).__name__ in ("PlainXComArg", "timedelta", "date", "datetime", "DateTime"):
-        return type(value), repr(value)
-    return id(value)
-
-
 def _instances(task: Any) -> int:
-    over, count = private.expanded_over(task), 1
-    for values in over.values() if isinstance(over, dict) else [over]:
-        count *= 0 if isinstance(values, XComArg) else len(values)
-    return count
+    lists = private.lists_mapped_over(task)
+    return prod(0 if isinstance(values, XComArg) else len(values) for values in lists)

@@ -10,16 +10,13 @@ from urllib.parse import unquote
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.paths import is_local as is_local
 
 if TYPE_CHECKING:
     from upath import UPath
 
 CHUNK_BYTES = 1 << 20
 _OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "gcs", "az", "abfs", "abfss"}
-
-
-def is_local(location: UPath) -> bool:
-    return location.protocol in ("", "file", "local")
 
 
 def is_web(location: UPath) -> bool:

@@ -7,6 +7,7 @@ from airflow_flowopt.authoring.locks.outline import outline, staleness
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.flow import FlowSpec
+from airflow_flowopt.model.plan import Decision
 
 
 class IgnoredLock(UserWarning):
@@ -28,7 +29,17 @@ def fresh_lock(written: FlowSpec, dag_file: str) -> file.Lock | None:
     return lock
 
 
-def warn(flow_id: str, message: str) -> None:
+def lock_to_follow(written: FlowSpec, dag_file: str, ignored: list[Decision]) -> file.Lock | None:
+    """One that does not hold is warned of, and the reason is added to `ignored`."""
+    try:
+        return fresh_lock(written, dag_file)
+    except FlowError as error:
+        _warn(written.id, str(error))
+        ignored.append(Decision("lock", "refused", written.id, str(error)))
+        return None
+
+
+def _warn(flow_id: str, message: str) -> None:
     # Airflow shows on a DAG's page the warnings whose category reads `namespace:name`, one each.
     name = f"ignored_{digest(flow_id)[:6]}"
     warnings.warn(message, type(name, (IgnoredLock,), {"__module__": "flowopt:lock"}), stacklevel=2)

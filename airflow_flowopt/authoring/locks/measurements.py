@@ -23,10 +23,9 @@ def brought_up_to_date(
 ) -> dict[str, Figures]:
     found = dict(measurements)
     for name, key in _keys(flow).items():
-        if key in models and (figures := _figures(models[key])):
-            found[name] = (
-                figures if name not in found or _differ(found[name], figures) else found[name]
-            )
+        figures = _figures(models[key]) if key in models else None
+        if figures and (name not in found or _differ(found[name], figures)):
+            found[name] = figures
     return dict(sorted(found.items()))
 
 

@@ -28,8 +28,8 @@ def updated(flow: Flow, last: Lock | None, learned: Knowledge) -> tuple[Lock, Pr
     overhead = locked_overhead if learned.task_overhead is None else learned.task_overhead
     models = {**measurements.beliefs_from(kept, written), **learned.models}
     known = replace(learned, models=models, task_overhead=overhead)
-    if is_fresh := bool(last and not staleness(last, steps)):
-        assert last
+    is_fresh = last is not None and not staleness(last, steps)
+    if last and is_fresh:
         layout = last.layout
     else:
         merged = shape_for(flow, written, Layout())

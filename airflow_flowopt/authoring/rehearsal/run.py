@@ -16,6 +16,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.paths import absolute, may_overlap
+from airflow_flowopt.model.policy import DUCKDB
 from airflow_flowopt.operators.host import quiet
 from airflow_flowopt.operators.local import LocalRun, Request
 from airflow_flowopt.operators.segment import SegmentOperator
@@ -51,15 +52,15 @@ class Rehearsal(Interceptor):
         program = replace(program, interceptor=self)
         if as_written:  # DuckDB's answer is the meaning, against which other engines are verified.
             flow = program.shape.flow
-            flow = replace(flow, policy=replace(flow.policy, engines=("duckdb",)))
+            flow = replace(flow, policy=replace(flow.policy, engines=(DUCKDB,)))
             program = replace(program, shape=replace(program.shape, flow=flow))
         self.shape = program.shape
         for task in dag.tasks:
             if isinstance(task, SegmentOperator):
                 task.program = program
         request = replace(request, store=str(folder / "store"))
-        self.local = _Run(dag, program, request, self.log.append, progress)
-        self.local.fix(now, context or {})
+        self.local = _PinnedRun(dag, program, request, self.log.append, progress)
+        self.local.pin(now, context or {})
 
     def run(self) -> None:
         self.local.run()
@@ -122,8 +123,10 @@ def writes_seen_by(step: Step, flow: FlowSpec, base: str) -> list[Step]:
     ]
 
 
-class _Run(LocalRun):
-    def fix(self, now: datetime, context: Mapping[str, Any]) -> None:
+class _PinnedRun(LocalRun):
+    """Its clock, and some names in its templates, are given."""
+
+    def pin(self, now: datetime, context: Mapping[str, Any]) -> None:
         self._now, self._replaced = now, context
 
     def _context(self, task: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from airflow_flowopt.authoring.yaml_flows import steps
 from airflow_flowopt.authoring.yaml_flows.language import checked
 from airflow_flowopt.authoring.yaml_flows.parsing import Document, Place, documents_in
 from airflow_flowopt.authoring.yaml_flows.scope import Scope
+from airflow_flowopt.authoring.yaml_flows.values import listed
 from airflow_flowopt.model.errors import FlowError, StepError, suggest
 
 Result = TypeVar("Result")
@@ -71,13 +72,15 @@ class Built:
             for key, value in self.at(("dag",), self.model.settings).items()
         }
         for key, value in settings.items():  # Each alone first, so that a fault gets its own line.
-            self.at(("dag", key) if key not in document.content else (key,), _try, key, value)
+            self.at(
+                ("dag", key) if key not in document.content else (key,), _try_setting, key, value
+            )
         self.flow = scope.flow = self.at(("flow",), partial(Flow, self.model.flow, **settings))
         self.at(("flow",), DAG, self.flow.id)
         self.at(("dag",), lambda: DAG(self.flow.id, **self.flow.dag_kwargs).validate())  # type: ignore[no-untyped-call]
         made = [self._add(("steps", n), model) for n, model in enumerate(self.model.steps)]
         for index, (model, step) in enumerate(zip(self.model.steps, made, strict=True)):
-            for earlier in steps.listed(model.after):
+            for earlier in listed(model.after):
                 self.at(("steps", index, "after"), scope.step, earlier) >> step
         self.at(("flow",), self.flow.spec)
 
@@ -117,7 +120,7 @@ class Built:
         method = getattr(step, key)
         try:
             if key == "when" or isinstance(value, str):
-                for argument in steps.listed(value):
+                for argument in listed(value):
                     method(argument)
             elif value is True:
                 method()
@@ -129,6 +132,6 @@ class Built:
             raise FlowError(error.cause) from None
 
 
-def _try(key: str, value: Any) -> None:
+def _try_setting(key: str, value: Any) -> None:
     with collecting():
         Flow("trial", **{key: value})

@@ -11,13 +11,14 @@ from pydantic_core import ErrorDetails
 
 from airflow_flowopt.authoring.yaml_flows.functions import Callee
 from airflow_flowopt.authoring.yaml_flows.parsing import Document, Place
-from airflow_flowopt.authoring.yaml_flows.steps import VERBS, AnyStep, OnRows, listed
+from airflow_flowopt.authoring.yaml_flows.steps import VERBS, AnyStep, OnRows
 from airflow_flowopt.authoring.yaml_flows.values import (
     Duration,
     Model,
     Names,
     Value,
     Values,
+    listed,
     problem,
 )
 from airflow_flowopt.model import limits

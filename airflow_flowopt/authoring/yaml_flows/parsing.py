@@ -87,9 +87,8 @@ def _error(file: Path, line: int, message: object) -> FlowError:
 
 def _syntax_error(file: Path, raw: bytes, error: yaml.MarkedYAMLError) -> FlowError:
     line = error.problem_mark.line if error.problem_mark else 0
-    if "nesting depth" in str(
-        error.problem
-    ):  # The scanner looks ahead, and has a limit of its own.
+    # The scanner looks ahead, and has a limit of its own.
+    if "nesting depth" in str(error.problem):
         return _error(file, line + 1, limits.exceeded("The file", limits.YAML_DEPTH, "levels"))
     # An open quote or bracket is noticed only further down.
     is_unclosed = re.search("quoted scalar|flow|simple key", error.context or "")

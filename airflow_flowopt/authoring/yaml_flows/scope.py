@@ -18,7 +18,7 @@ from airflow_flowopt.authoring.yaml_flows.functions import (
     Option,
     Refinement,
 )
-from airflow_flowopt.authoring.yaml_flows.steps import listed
+from airflow_flowopt.authoring.yaml_flows.values import listed
 from airflow_flowopt.model.errors import FlowError, suggest
 
 

@@ -18,6 +18,7 @@ from airflow_flowopt.authoring.yaml_flows.values import (
     Names,
     Value,
     Values,
+    listed,
 )
 from airflow_flowopt.model.files import ReadOptions, WriteOptions
 from airflow_flowopt.model.operations import JoinKind, WriteMode
@@ -307,10 +308,6 @@ VERBS: dict[str, type[Step]] = {
 }  # fmt: skip
 for _verb, _model in VERBS.items():
     _model.verb = _verb
-
-
-def listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
 
 
 def _tag(given: Any) -> str | None:

@@ -33,6 +33,10 @@ def problem(message: str, *place: str | int) -> ValidationError:
     return ValidationError.from_exception_data("", [{"type": kind, "loc": place, "input": None}])
 
 
+def listed(given: Any) -> list[Any]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
 def _typed(value: Any, place: Place = ()) -> Any:
     """Where the language does not say what type a value has, its spelling does."""
     if isinstance(value, dict):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,10 +36,9 @@ class _Alone:
     session: Session
     connection: Callable[[str], Any]
     database: Callable[[str], Server]
-    lines: list[str] = field(default_factory=list)
 
     def log(self, message: str) -> None:
-        self.lines[:] = [message]
+        pass
 
     def source(self, node: Node) -> Any:
         return None

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -26,6 +26,7 @@ from airflow_flowopt.engines.sql.engine import SqlEngine
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.graph import Graph
 
+Item = TypeVar("Item")
 Part = tuple[Case, Collection[int]]
 """A case, and the ids of the rows whose values it sees."""
 
@@ -126,7 +127,7 @@ class _Table:
             return
         odd = sorted(self._all - self._usual)
         yield from self._batch([(case, self._usual.intersection(ids)) for case, ids in parts], 0)
-        for numbers in (odd[: len(odd) // 2], odd[len(odd) // 2 :]):
+        for numbers in _halves(odd):
             with suppress(DataFault, Declined):
                 yield from self._compared([(case, set(numbers) & set(ids)) for case, ids in parts])
 
@@ -139,8 +140,8 @@ class _Table:
             yield from self._compared(parts)
         except (DataFault, Declined) as error:
             if len(parts) > 1:
-                yield from self._batch(parts[: len(parts) // 2], probes)
-                yield from self._batch(parts[len(parts) // 2 :], probes)
+                for half in _halves(parts):
+                    yield from self._batch(half, probes)
             elif isinstance(error, Declined):
                 yield f"{parts[0][0]} is accepted, and then declined: {error}"
             else:
@@ -151,15 +152,13 @@ class _Table:
             yield from self._compared([(case, self._usual.intersection(sound))])
         except DataFault as error:
             yield f"{case} raises on everyday values: {error}"
-        odd = sorted(set(sound) - self._usual)
-        waiting = [odd[: len(odd) // 2], odd[len(odd) // 2 :]]
+        waiting = _halves(sorted(set(sound) - self._usual))
         for _ in range(probes):
             try:
                 if waiting and (numbers := waiting.pop(0)):
                     yield from self._compared([(case, numbers)])
             except DataFault:
-                half = len(numbers) // 2
-                waiting += [numbers[:half], numbers[half:]] if half else []
+                waiting += _halves(numbers) if numbers[1:] else []
 
     def _compared(self, parts: Sequence[Part]) -> Iterator[str]:
         found, expected = (self._result(each, parts) for each in (self._trial, self._reference))
@@ -184,10 +183,9 @@ class _Table:
         try:
             self._session.rows(self._query([case.pattern.format(*self._columns(case, numbers))]))
         except (duckdb.DataError, duckdb.InvalidInputException):
-            if (half := len(numbers) // 2) == 0:
+            if len(numbers) < 2:
                 return set(numbers)
-            halves = numbers[:half], numbers[half:]
-            return set[int]().union(*(self._raising_among(case, each) for each in halves))
+            return set[int]().union(*(self._raising_among(case, each) for each in _halves(numbers)))
         return set()
 
     def _result(self, trial: Trial, parts: Sequence[Part]) -> Result:
@@ -227,6 +225,10 @@ class _Spy(dict[Signature, Any]):
     def get(self, key: Signature, default: Any = None, /) -> Any:
         self.found.add(key)
         return super().get(key, default)
+
+
+def _halves(items: Sequence[Item]) -> list[Sequence[Item]]:
+    return [items[: len(items) // 2], items[len(items) // 2 :]]
 
 
 def _runs(marks: str) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,6 @@
 """One step on given rows, as the nodes that an engine would be handed in a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from airflow_flowopt.engines.duckdb.binding import bind
 from airflow_flowopt.engines.duckdb.session import Saved, Session
@@ -34,7 +33,7 @@ def graph_of(
     tables = {f"input{n}": Table(each.schema, each.rows, ordered) for n, each in enumerate(inputs)}
     steps, last = [Step(name, op.Stored()) for name in tables], tuple(tables)
     for number, operation in enumerate([*operations, op.Write("result.parquet")]):
-        steps.append(replace(Step(f"step{number}", operation), inputs=last))
+        steps.append(Step(f"step{number}", operation, last))
         last = (steps[-1].name,)
     stage_of = dict.fromkeys((step.name for step in steps), 0)
     return lower(steps, stage_of, _Given(session, tables), lambda rule: False)

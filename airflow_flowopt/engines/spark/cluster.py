@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.placement import Site
+from airflow_flowopt.model.wording import counted
 
 CONN_TYPES = ("spark", "spark_connect", "sc")
 DEFAULT_CONNECTION = "spark_default"
@@ -87,8 +88,8 @@ class Cluster:
         if self.mode == "connect":
             return str(self)
         count = site.degree // self.executor_cores
-        units = "thread" if self.mode == "local" else "executor"
-        return f"{self}, {count} {units}{'s' * (count != 1)} of {self.mebibytes(site):,} MiB"
+        unit = "thread" if self.mode == "local" else "executor"
+        return f"{self}, {counted(count, unit)} of {self.mebibytes(site):,} MiB"
 
     def __str__(self) -> str:
         return "local Spark" if self.mode == "local" else f"Spark at {self.url}"

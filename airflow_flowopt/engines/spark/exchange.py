@@ -16,6 +16,7 @@ from airflow_flowopt.engines.spark.carriers import restored
 from airflow_flowopt.engines.spark.cluster import Cluster
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
+from airflow_flowopt.model.paths import is_local
 from airflow_flowopt.model.schema import Schema
 
 if TYPE_CHECKING:
@@ -28,10 +29,6 @@ _OPTIONS = (
     "FORMAT parquet, COMPRESSION snappy, PARQUET_VERSION V1, WRITE_BLOOM_FILTER false, "
     f"{parquet.BOUNDED_ROW_GROUPS}"
 )
-
-
-def is_local(location: UPath) -> bool:
-    return location.protocol in ("", "file", "local")
 
 
 def spark_url(location: UPath) -> str:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from airflow_flowopt.engines.protocol import Declined
 from airflow_flowopt.engines.spark.cluster import Cluster
-from airflow_flowopt.engines.spark.exchange import is_local
 from airflow_flowopt.model.files import ReadOptions, compression_of, format_of
+from airflow_flowopt.model.paths import is_local
 from airflow_flowopt.model.schema import Schema
 
 if TYPE_CHECKING:

@@ -59,13 +59,8 @@ class Channel:
 
     def publish(self, state: str, states: dict[str, str], seconds: dict[str, float]) -> None:
         """Past the XCom backend, which the members' values have been through already."""
-        value: dict[str, Any] = {
-            "version": FORMAT,
-            "state": state,
-            "states": states,
-            "seconds": seconds,
-        }
-        value["xcoms"] = self.xcoms
+        ending = {"state": state, "states": states, "seconds": seconds}
+        value: dict[str, Any] = {"version": FORMAT, **ending, "xcoms": self.xcoms}
         address = self._address(self._ti.task_id)
         self._airflow.send(comms.SetXCom(value=value, map_index=-1, **address))
 

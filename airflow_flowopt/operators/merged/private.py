@@ -56,10 +56,22 @@ def arguments_of(task: Any) -> Mapping[str, Any]:
     return arguments
 
 
+def fields_of(task: Any) -> Mapping[str, Any]:
+    """Its attributes as they are now, templates among them."""
+    fields: Mapping[str, Any] = task.partial_kwargs if task.is_mapped else vars(task)
+    return fields
+
+
 def expanded_over(task: Any) -> Any:
     """A mapped task's or group's lists by argument, or its list of keyword arguments."""
     is_task = hasattr(task, "_get_specified_expand_input")
     return (task._get_specified_expand_input() if is_task else task._expand_input).value
+
+
+def lists_mapped_over(task: Any) -> list[Any]:
+    """It has an instance for each combination of their items."""
+    over = expanded_over(task)
+    return list(over.values()) if isinstance(over, dict) else [over]
 
 
 def is_mappable(value: Any) -> bool:

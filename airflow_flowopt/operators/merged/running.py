@@ -185,9 +185,8 @@ def _failure(label: str, attempt: Attempt) -> str:
 
 
 def _instance_count(operator: Any, context: Any) -> int:
-    over = private.expanded_over(operator)
     lengths = []
-    for given in over.values() if isinstance(over, dict) else [over]:
+    for given in private.lists_mapped_over(operator):
         value = given.resolve(context) if isinstance(given, XComArg) else given
         if not private.is_mappable(value):
             raise AirflowFailException(

@@ -149,9 +149,7 @@ class Files:
             conditions.append(f"{value} IS NOT NULL")
         try:
             for condition in conditions:
-                if rows := self._session.connection.execute(
-                    f"{select} {condition} LIMIT 1"
-                ).fetchall():
+                if rows := self._session.rows(f"{select} {condition} LIMIT 1"):
                     return str(rows[0][0])
         except duckdb.Error:  # There is no such cast.
             return ""
@@ -180,7 +178,7 @@ def scanner_of(session: Session, local: Sequence[str], parts: Parts) -> Scanner:
             f'({first.sql})) AS a LEFT JOIN ({second.sql}) AS b USING ({keys}) ORDER BY "#"'
         )
         try:
-            count = session.connection.execute(f"SELECT count(*) FROM ({sql})").fetchall()[0][0]
+            count = session.count(sql)
         except duckdb.Error:
             count = None
         if count != first.rows:
@@ -203,15 +201,15 @@ def neighbours(
     """The local files beside one, but for those that are `taken` by the flow's outputs."""
     if not is_local(location) or not location.parent.is_dir():
         return []
-    paths = {
-        path: path.stat()
+    statuses = {
+        path: os.stat(path.path)
         for path in location.parent.iterdir()
         if path.is_file() and path != location and path.path not in taken
         if not is_hidden(path.name) and format_of(path.name) == format_of(location.name)
     }
     # A file's change time also moves when it is renamed.
-    is_new = {path: os.stat(path.path).st_ctime >= since - _CLOCK_SLACK for path in paths}
-    small = [path for path in paths if is_new[path] or paths[path].st_size < _LARGEST_OLD_NEIGHBOUR]
+    is_new = {path: status.st_ctime >= since - _CLOCK_SLACK for path, status in statuses.items()}
+    small = [p for p in statuses if is_new[p] or statuses[p].st_size < _LARGEST_OLD_NEIGHBOUR]
     small.sort(
         key=lambda path: (not is_new[path], -similarity(path.name, location.name), path.name)
     )

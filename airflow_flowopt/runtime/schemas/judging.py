@@ -91,7 +91,7 @@ class Judge:
         elif keeps_reading(change):
             effect, is_harmless = "it is read as before", True
         else:
-            effect, is_harmless = effect_of(*uses), not is_used
+            effect, is_harmless = _effect_of(*uses), not is_used
         if policy == "block":
             return Finding(change, f"{effect} (its policy is block)", True), ()
         if is_harmless:
@@ -125,7 +125,7 @@ class Judge:
                 yield Repair(edits, after, precedents.count(edits))
 
 
-def effect_of(*uses: Use | None) -> str:
+def _effect_of(*uses: Use | None) -> str:
     if None in uses:
         return "the flow may use it"
     steps = list(dict.fromkeys(step for use in uses if use for step in use.steps))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from airflow_flowopt.costs.learning import learn
 from airflow_flowopt.costs.statistics import RunRecord
+from airflow_flowopt.model.wording import counted
 
 _MOST_SECONDS = 120
 # A worker has Airflow loaded, and for each task parses the DAG file and starts the engine.
@@ -33,7 +34,7 @@ def task_overhead(runs: Sequence[RunRecord], dag_file: str) -> Overhead:
     # Only the sensor, and so only a scheduler, gives a run a closing overhead.
     scheduled = [run for run in runs if run.closing_overhead and run.tasks]
     if (seconds := learn(scheduled).task_overhead) is not None:
-        runs_counted = f"{len(scheduled)} scheduled run{'s' * (len(scheduled) != 1)}"
+        runs_counted = counted(len(scheduled), "scheduled run")
         return Overhead(seconds, True, f"from Airflow's own times in {runs_counted}")
     try:
         command = [sys.executable, "-B", "-c", _START_OF_A_TASK, dag_file]

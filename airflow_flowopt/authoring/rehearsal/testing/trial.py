@@ -115,7 +115,7 @@ class _Trial(Rehearsal):
         tables, paths, skipped = {}, dict[str, str](), []
         states = {n: self.local.states[s.task_id] for s in self.shape.segments for n in s.steps}
         for step in self.script.played.steps:
-            if isinstance(step.operation, op.Write | op.WriteTable | op.Sink):
+            if isinstance(step.operation, op.Output):
                 names = table_names(step.name, step.operation)
                 for name in (name for name in names if name in self.captured):
                     tables[name] = session.connection.sql(self.captured[name].sql).to_arrow_table()

@@ -34,11 +34,7 @@ def runnable(flow: FlowSpec, blocked: Mapping[str, str]) -> FlowSpec:
     if not blocked:
         return flow
     flow = flow.without(blocked)
-    outputs = (
-        step.name
-        for step in flow.steps
-        if isinstance(step.operation, op.Write | op.WriteTable | op.Sink)
-    )
+    outputs = (step.name for step in flow.steps if isinstance(step.operation, op.Output))
     return flow.without(flow.by_name.keys() - flow.upstream(outputs))
 
 

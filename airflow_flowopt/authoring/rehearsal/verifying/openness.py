@@ -75,7 +75,7 @@ class Analysis:
                 for name, read in zip(node.inputs, node.reads, strict=True)
             ]
             results[node.name] = self._result(node, inputs)
-            if isinstance(node.operation, op.Write | op.WriteTable | op.Sink | op.Apply):
+            if isinstance(node.operation, op.Output | op.Apply):
                 self.tables.update(zip(table_names(node.step, node.operation), inputs, strict=True))
             elif isinstance(node.operation, op.Query):
                 self.calls[node.step] = results[node.name]
@@ -84,8 +84,8 @@ class Analysis:
 
     def _result(self, node: Node, inputs: list[Openness]) -> Openness:
         first = inputs[0] if inputs else Openness(ordered=True)
-        read = _any(reason for each in inputs for reason in each.columns.values())
-        rows = _any(each.rows for each in inputs)
+        read = _first(reason for each in inputs for reason in each.columns.values())
+        rows = _first(each.rows for each in inputs)
         own = _in_sql(node, first.ordered) or self._varying.get(node.step)
         summed = any(each.summed for each in inputs) or _may_sum(node)
         takes_table = node.function and node.function.group_by is not None
@@ -103,15 +103,15 @@ class Analysis:
                 return Openness(rows or read or own, sorting=_order_by(node, sql), summed=summed)
             case op.Relabel() | op.Union():
                 for name, slot in node.writes:
-                    self._open([slot], _any(_of_column(each, name) for each in inputs))
+                    self._open([slot], _first(_of_column(each, name) for each in inputs))
             case op.Derive():
                 self._open(node.written_slots, read or own)
                 rows = rows or ((read or own) if node.traits.adds_rows else None)
             case op.Aggregate(by, measures):
                 for (_, sql), slot in zip(measures, slots(node.writes), strict=True):
-                    used = _any(_of_column(first, name) for name in facts(sql).mentions)
+                    used = _first(_of_column(first, name) for name in facts(sql).mentions)
                     self._open([slot], used or _in_text(node.step, sql, first.ordered))
-                rows = rows or _any(_of_column(first, name) for name in by)
+                rows = rows or _first(_of_column(first, name) for name in by)
                 return Openness(rows, ordered=not by, unique=_lower(by), summed=summed)
             case op.Sort(keys):
                 named = _lower(m[1] for key in keys if (m := _PLAIN_KEY.fullmatch(key)))
@@ -152,7 +152,7 @@ def _after_changes(table: Openness, node: Node) -> Openness:
 
 def _in_sql(node: Node, ordered: bool) -> str | None:
     if not isinstance(node.operation, op.Query):
-        return _any(_in_text(node.step, sql, ordered) for sql in op.sql_in(node.operation))
+        return _first(_in_text(node.step, sql, ordered) for sql in op.sql_in(node.operation))
     found = facts(node.operation.sql)
     picks = {"limit", "offset", "fetch", "positional"}.intersection(found.mentions)
     if picks or re.search(r"\bdistinct\s+on\b", node.operation.sql, re.IGNORECASE):
@@ -188,10 +188,10 @@ def _order_by(node: Node, query: str) -> Sorting | None:
 
 
 def _of_column(table: Openness, name: str) -> str | None:
-    return _any(why for column, why in table.columns.items() if column.lower() == name.lower())
+    return _first(why for column, why in table.columns.items() if column.lower() == name.lower())
 
 
-def _any(reasons: Iterable[str | None]) -> str | None:
+def _first(reasons: Iterable[str | None]) -> str | None:
     return next(filter(None, reasons), None)
 
 

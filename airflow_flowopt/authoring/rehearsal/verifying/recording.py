@@ -38,10 +38,12 @@ class Recording:
     """The functions that gave equal inputs different answers."""
 
 
-def runs_once(node: Node) -> bool:
+def run_only_once(node: Node) -> Function | None:
+    """The node's function, if the optimized run must take its results from the written run."""
     if node.function is None or isinstance(node.operation, op.Sink):
-        return False
-    return node.function.effect != "pure" or isinstance(node.operation, op.Source)
+        return None
+    is_repeatable = node.function.effect == "pure" and not isinstance(node.operation, op.Source)
+    return None if is_repeatable else node.function
 
 
 def keys_of(arguments: str, session: Session) -> str:
@@ -65,7 +67,7 @@ class Recorder(Rehearsal):
     def rows(
         self, node: Node, arguments: str, session: Session, real: Callable[[], Results]
     ) -> Results:
-        if not (function := node.function) or not runs_once(node):
+        if not (function := run_only_once(node)):
             return real()
         with self._watching(node, function):
             results = real()
@@ -83,7 +85,7 @@ class Recorder(Rehearsal):
     def tables(
         self, node: Node, inputs: Sequence[str], session: Session, real: Callable[[], Relation]
     ) -> Relation:
-        if not (function := node.function) or not runs_once(node):
+        if not (function := run_only_once(node)):
             return super().tables(node, inputs, session, real)
         if inputs:
             self.capture(node, inputs, session)

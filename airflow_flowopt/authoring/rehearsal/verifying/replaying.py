@@ -11,7 +11,7 @@ from airflow_flowopt.authoring.rehearsal.verifying.recording import (
     KEY,
     Recording,
     keys_of,
-    runs_once,
+    run_only_once,
 )
 from airflow_flowopt.engines.duckdb.quoting import identifier
 from airflow_flowopt.engines.duckdb.session import Session
@@ -20,6 +20,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Node, slot_of
+from airflow_flowopt.model.wording import counted
 from airflow_flowopt.runtime.execution.calls import ERROR
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.files import stamp
@@ -62,7 +63,7 @@ class Replayer(Rehearsal):
     def rows(
         self, node: Node, arguments: str, session: Session, real: Callable[[], Results]
     ) -> Results:
-        if not (function := node.function) or not runs_once(node):
+        if not (function := run_only_once(node)):
             return real()
         if not (answers := self._recording.answers.get(function.key)) or self._raised(node):
             raise self._unrecorded(node)
@@ -87,7 +88,7 @@ class Replayer(Rehearsal):
     def tables(
         self, node: Node, inputs: Sequence[str], session: Session, real: Callable[[], Relation]
     ) -> Relation:
-        if not (function := node.function) or not runs_once(node):
+        if not (function := run_only_once(node)):
             return super().tables(node, inputs, session, real)
         if inputs:  # The recorded result would hide a difference in them.
             self.capture(node, inputs, session)
@@ -122,7 +123,7 @@ class Replayer(Rehearsal):
         first = f"SELECT {names} FROM ({unknown}) LIMIT 1"
         ((row,),) = db.rows(f"SELECT {row_text(shown)} FROM ({first})")
         raise FlowError(
-            f"It is given {count:,} input{'s' * (count != 1)} that the written flow did not give "
+            f"It is given {counted(count, 'input')} that the written flow did not give "
             f"it. No call was made.\n  Row: {row}"
         )
 

@@ -6,11 +6,10 @@ does, and lets a test for equality use an index. Only order needs the collation 
 
 from functools import cache
 
-import duckdb
-
 from airflow_flowopt.engines.postgres.dialect.guards import matches, only_if, parsed_if
 from airflow_flowopt.engines.postgres.quoting import literal
 from airflow_flowopt.engines.sql.dialect import Call, Template, allow, entries
+from airflow_flowopt.engines.sql.letters import changed_letters
 from airflow_flowopt.engines.sql.patterns import portable_pattern
 
 _SPACES = r"U&' \00A0\1680\2000\2001\2002\2003\2004\2005\2006\2007\2008\2009\200A\202F\205F\3000'"
@@ -30,11 +29,7 @@ def _usual(template: str) -> str:
 @cache
 def _latin_letters(function: str) -> str:
     """What DuckDB changes beyond ASCII, and into what. No locale agrees with it on all."""
-    letters = "".join(map(chr, range(0x80, _LAST_LATIN + 1)))
-    with duckdb.connect() as connection:
-        ((changed,),) = connection.execute(f"SELECT {function}(?)", [letters]).fetchall()
-    pairs = [pair for pair in zip(letters, changed, strict=True) if pair[0] != pair[1]]
-    return ", ".join(literal("".join(side)) for side in zip(*pairs, strict=True))
+    return ", ".join(map(literal, changed_letters(function, range(0x80, _LAST_LATIN + 1))))
 
 
 def _recased(function: str) -> str:

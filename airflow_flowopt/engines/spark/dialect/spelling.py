@@ -21,12 +21,10 @@ def text(value: str) -> str:
 def literal(type_name: str, value: str) -> str | None:
     """With a cast, since a bare number in GROUP BY or ORDER BY would stand for a column."""
     match family(type_name):
-        case "text":
+        case "text" | "uuid" | "time":
             return text(value)
         case "interval":  # As its carrier. Entries take its parts from `Value.constant`.
             return text("{} months {} days {} microseconds".format(*value.split()))
-        case "uuid" | "time":
-            return text(value)
         case "double":
             value = _SPECIAL.get(value, value)
         case "date" | "timestamp" | "timestamptz" if _MOMENT.fullmatch(value):

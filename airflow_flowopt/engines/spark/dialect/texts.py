@@ -3,10 +3,9 @@
 import re
 from functools import cache
 
-import duckdb
-
 from airflow_flowopt.engines.spark.dialect.spelling import only_if, text, whole_number
 from airflow_flowopt.engines.sql.dialect import Call, Signature, Template, allow, digits
+from airflow_flowopt.engines.sql.letters import changed_letters
 from airflow_flowopt.engines.sql.patterns import portable_pattern
 
 # Unicode's space separators, which DuckDB trims.
@@ -20,11 +19,8 @@ _SIDES = {"trim": "BOTH", "ltrim": "LEADING", "rtrim": "TRAILING"}
 @cache
 def _letters(function: str) -> str:
     """DuckDB's own table, since Java's Unicode is of another year, and makes SS of a sharp s."""
-    letters = "".join(chr(n) for n in range(ord("A"), _LAST_CASED) if n not in _SURROGATES)
-    with duckdb.connect() as connection:
-        ((changed,),) = connection.execute(f"SELECT {function}(?)", [letters]).fetchall()
-    pairs = [pair for pair in zip(letters, changed, strict=True) if pair[0] != pair[1]]
-    return ", ".join(text("".join(side)) for side in zip(*pairs, strict=True))
+    codes = (n for n in range(ord("A"), _LAST_CASED) if n not in _SURROGATES)
+    return ", ".join(map(text, changed_letters(function, codes)))
 
 
 def _cased(function: str, value: object) -> str:

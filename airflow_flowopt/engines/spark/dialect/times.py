@@ -26,7 +26,7 @@ def _usual(value: object, type_name: str) -> str:
     return f"{value} BETWEEN {kind} '{first} 00:00:00' AND {kind} '{last} 23:59:59.999999'"
 
 
-def _of(call: Call, sql: str, *, also_result: bool = False) -> str:
+def _in_usual_years(call: Call, sql: str, *, also_result: bool = False) -> str:
     moments = (value for value in call.arguments if family(value.type) in MOMENTS.split("|"))
     tests = [_usual(value, value.type) for value in moments]
     tests += [_usual(f"CAST({sql} AS {call.spelled})", call.type)] if also_result else []
@@ -34,7 +34,7 @@ def _of(call: Call, sql: str, *, also_result: bool = False) -> str:
 
 
 def _formula(template: str, *, also_result: bool = False) -> Template:
-    return lambda call: _of(call, call.format(template), also_result=also_result)
+    return lambda call: _in_usual_years(call, call.format(template), also_result=also_result)
 
 
 def _unit(value: Value) -> str:
@@ -44,12 +44,12 @@ def _unit(value: Value) -> str:
 def _truncated(call: Call) -> str | None:
     unit, moment = call.arguments
     sql = f"date_trunc('{_unit(unit)}', CAST({moment} AS TIMESTAMP_LTZ))"
-    return _of(call, sql) if _unit(unit) in _UNITS else None
+    return _in_usual_years(call, sql) if _unit(unit) in _UNITS else None
 
 
 def _days_between(call: Call) -> str | None:
     unit, first, last = call.arguments
-    return _of(call, f"datediff({last}, {first})") if _unit(unit) == "day" else None
+    return _in_usual_years(call, f"datediff({last}, {first})") if _unit(unit) == "day" else None
 
 
 def _formatted(call: Call) -> str | None:
@@ -61,7 +61,9 @@ def _formatted(call: Call) -> str | None:
         f"date_format({moment}, '{_FIELDS[piece]}')" if piece in _FIELDS else text(piece)
         for piece in pieces
     )
-    return _of(call, f"CASE WHEN {moment} IS NOT NULL THEN concat({', '.join(parts)}) END")
+    return _in_usual_years(
+        call, f"CASE WHEN {moment} IS NOT NULL THEN concat({', '.join(parts)}) END"
+    )
 
 
 def _shifted(sign: int) -> Template:
@@ -74,7 +76,7 @@ def _shifted(sign: int) -> Template:
         sql = f"CAST({moment} AS {call.spelled})"
         for unit, amount in zip(("MONTH", "DAY", "MICROSECOND"), amounts, strict=True):
             sql = f"timestampadd({unit}, {amount}, {sql})" if amount else sql
-        return _of(call, sql, also_result=True)
+        return _in_usual_years(call, sql, also_result=True)
 
     return template
 
