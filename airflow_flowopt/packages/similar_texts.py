@@ -30,6 +30,7 @@ _PADDING = len(_FACTORS) - 1
 _SHARED = 3
 _BLOCK_SETS, _BLOCK_MEMBERS = 2**12, 2**17
 _RARITY_BITS, _MOST_COUNTER_BITS = 20, 22
+_BUCKET_BITS, _MOST_MATCHES = 3, 2**17
 _LOW = np.uint64(2**32 - 1)
 
 
@@ -89,28 +90,36 @@ class _Sets:
         np.minimum(self._counts, 2**_RARITY_BITS - 1, out=self._counts)
 
     def flags(self) -> Numbers:
-        index = self._index()
-        flags = np.zeros(len(self._sizes), np.bool_)
+        index, flags = self._index(), np.zeros(len(self._sizes), np.bool_)
         for block in self._blocks():
-            rows = block[~flags[block]]
-            for row, starts, sizes in self._later_entries(index, rows):
-                if not flags[row]:
-                    others = (index[_spans(starts, sizes)] & _LOW).view(np.int64)
-                    for other in _frequent(others, self._least_shared[row]):
-                        flags[other] = flags[other] or self._are_similar(row, other)
+            entries = self._entries(block[~flags[block]])
+            while len(entries):
+                taken = index.affordable(entries)
+                rows, others, shared = index.later_matches(entries[:taken])
+                is_proposed = shared >= self._least_shared[rows]
+                self._compare(rows[is_proposed], others[is_proposed], flags)
+                # The first of many copies has flagged the rest, which need no search of their own.
+                entries = entries[taken:][~flags[_rows(entries[taken:])]]
         return flags
 
-    def _index(self) -> Numbers:
-        index, filled = np.empty(self._prefix_sizes.sum(), np.uint64), 0
+    def _compare(self, rows: Numbers, others: Numbers, flags: Numbers) -> None:
+        members = self._members
+        bounds = (self._bounds[each] for each in (rows, rows + 1, others, others + 1))
+        for row, other, a, b, c, d in np.stack([rows, others, *bounds], 1).tolist():
+            if not (flags[row] or flags[other]):
+                both = np.concatenate([members[a:b], members[c:d]])
+                flags[other] = _jaccard(both) >= self._similarity
+
+    def _index(self) -> "_Index":
+        entries, filled = np.empty(self._prefix_sizes.sum(), np.uint64), 0
         for block in self._blocks():
-            entries = self._entries(block)
-            index[filled : filled + len(entries)] = entries
-            filled += len(entries)
-        index.sort()
-        return index
+            more = self._entries(block)
+            entries[filled : filled + len(more)] = more
+            filled += len(more)
+        return _Index(entries)
 
     def _entries(self, rows: Numbers) -> Numbers:
-        """For each member of these sets' prefixes: its low 32 bits, and below them the row."""
+        """For each member of these sets' prefixes: 32 bits of it, and below them the row."""
         sizes, prefix_sizes = self._sizes[rows], self._prefix_sizes[rows]
         members = self._members[_spans(self._bounds[rows], sizes)]
         keys = (np.arange(len(rows), dtype=np.uint64) << _RARITY_BITS).repeat(sizes)
@@ -118,32 +127,10 @@ class _Sets:
         keys = keys << 32 | members & _LOW
         keys.sort()
         prefixes = keys[_spans(sizes.cumsum() - sizes, prefix_sizes)]
-        entries: Numbers = prefixes << 32 | rows.astype(np.uint64).repeat(prefix_sizes)
+        # A prefix has the lowest of equally rare members, which must spread over all buckets.
+        scattered = prefixes * np.uint64(_BASE) << 32
+        entries: Numbers = scattered | rows.astype(np.uint64).repeat(prefix_sizes)
         return entries
-
-    def _later_entries(
-        self, index: Numbers, rows: Numbers
-    ) -> Iterator[tuple[int, Numbers, Numbers]]:
-        """Each row whose prefix meets later ones, with the stretches of the index that say so."""
-        rows = rows[self._sizes[rows] > 0]
-        entries = self._entries(rows)
-        order = entries.argsort()  # Searching in order spares the processor's cache.
-        starts, sizes = np.empty_like(order), np.empty_like(order)
-        starts[order] = index.searchsorted(entries[order], "right")
-        sizes[order] = index.searchsorted(entries[order] | _LOW)
-        sizes -= starts
-        ends = self._prefix_sizes[rows].cumsum()
-        firsts = ends - self._prefix_sizes[rows]
-        meets = np.add.reduceat(sizes, firsts) >= self._least_shared[rows]
-        for row, first, end in np.stack([rows, firsts, ends], 1)[meets].tolist():
-            yield row, starts[first:end], sizes[first:end]
-
-    def _are_similar(self, *rows: int) -> bool:
-        bounds = self._bounds
-        both = np.concatenate([self._members[bounds[row] : bounds[row + 1]] for row in rows])
-        both.sort()
-        common = int(np.count_nonzero(both[1:] == both[:-1]))
-        return common / (len(both) - common) >= self._similarity
 
     def _blocks(self) -> Iterator[Numbers]:
         start = 0
@@ -157,10 +144,44 @@ class _Sets:
         return members.view(np.int64) & (len(self._counts) - 1)
 
 
-def _frequent(values: Numbers, times: int) -> set[int]:
-    values.sort()
-    later = values[times - 1 :]
-    return set(later[later == values[: len(later)]].tolist())
+class _Index:
+    """Sorted entries in small buckets, since a binary search would miss the cache at each step."""
+
+    def __init__(self, entries: Numbers) -> None:
+        entries.sort()
+        bits = max(len(entries).bit_length() - _BUCKET_BITS, 1)
+        self._entries, self._shift = entries, 64 - bits
+        firsts = np.arange(2**bits, dtype=np.uint64) << self._shift
+        self._bounds = np.append(entries.searchsorted(firsts), len(entries))
+
+    def affordable(self, entries: Numbers) -> int:
+        """How many of these to look up at once: all those of one row or more."""
+        rows, (_, sizes) = _rows(entries), self._buckets(entries)
+        last = min(sizes.cumsum().searchsorted(_MOST_MATCHES), len(rows) - 1)
+        return int(rows.searchsorted(rows[last], "right"))
+
+    def later_matches(self, entries: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+        """In order: the rows of these entries, later rows that match, and how often they do."""
+        starts, sizes = self._buckets(entries)
+        ours, theirs = entries.repeat(sizes), self._entries.take(_spans(starts, sizes))
+        matches = np.flatnonzero((theirs > ours) & (theirs <= ours | _LOW))
+        pairs, counts = np.unique(ours[matches] << 32 | theirs[matches] & _LOW, return_counts=True)
+        return _rows(pairs >> 32), _rows(pairs), counts
+
+    def _buckets(self, entries: Numbers) -> tuple[Numbers, Numbers]:
+        buckets = (entries >> self._shift).view(np.int64)
+        starts = self._bounds.take(buckets)
+        return starts, self._bounds.take(buckets + 1) - starts
+
+
+def _rows(entries: Numbers) -> Numbers:
+    return (entries & _LOW).view(np.int64)
+
+
+def _jaccard(both: Numbers) -> float:
+    both.sort()
+    common = int(np.count_nonzero(both[1:] == both[:-1]))
+    return common / (len(both) - common)
 
 
 def _spans(starts: Numbers, sizes: Numbers) -> Numbers:

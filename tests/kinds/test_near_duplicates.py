@@ -28,7 +28,9 @@ def flagged(texts, similarity):
     return near_duplicates(table, similarity).column(0).to_pylist()
 
 
-PIECES = st.sampled_from(["a ", "b ", "ab ", "ba", "A, ", "ß ", "SS ", "_", "\0", "𝒜 ", "中", "😀"])
+PIECES = st.sampled_from(
+    ["a ", "b ", "ab ", "ba", "A, ", "ß ", "SS ", "_", "\0", "\U0001d49c ", "中", "😀"]
+)
 
 
 @settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -42,7 +44,8 @@ def test_short_and_unusual_texts(texts, similarity):
 
 @pytest.mark.parametrize("similarity", [0.2, 0.6, 0.8, 1])
 def test_chains_of_edits_across_blocks(similarity, monkeypatch):
-    monkeypatch.setattr(similar_texts, "_BLOCK_MEMBERS", 300)
+    monkeypatch.setattr(similar_texts, "_BLOCK_MEMBERS", 3000)
+    monkeypatch.setattr(similar_texts, "_MOST_MATCHES", 2000)
     rng, texts = random.Random(similarity), []
     for _ in range(400):
         if texts and rng.random() < 0.8:
@@ -58,12 +61,8 @@ def test_chains_of_edits_across_blocks(similarity, monkeypatch):
 
 
 def test_what_all_texts_share_brings_no_comparison(monkeypatch):
-    compared, compare = [], similar_texts._Sets._are_similar
-    monkeypatch.setattr(
-        similar_texts._Sets,
-        "_are_similar",
-        lambda sets, *rows: compared.append(rows) or compare(sets, *rows),
-    )
+    compared, jaccard = [], similar_texts._jaccard
+    monkeypatch.setattr(similar_texts, "_jaccard", lambda both: compared.append(1) or jaccard(both))
     footer = " ".join(f"footer{n}" for n in range(40))
     texts = [" ".join(f"w{row}x{n}" for n in range(40)) + " " + footer for row in range(1000)]
     assert flagged(texts + texts[:1] * 500, 0.7) == [False] * 1000 + [True] * 500

@@ -19,7 +19,6 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.graph import Node, slots
 from airflow_flowopt.optimizer.planning import SHARE_CALLS
-from airflow_flowopt.runtime.execution.distinctness import are_distinct
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.functions.ledger import Ledger
 from airflow_flowopt.runtime.host import Host
@@ -32,6 +31,9 @@ from airflow_flowopt.runtime.recovery.known_calls import TRACE as TRACE
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 
 BATCH_ROWS = 8192
+# Sorting out a few repeats among many rows takes longer than calling a pure function for them.
+# Some are not even real: DuckDB's hash is the same for a few in a million similar texts.
+_MANY_ROWS, _HARMLESS_SHARE = 20_000, 0.001
 
 
 @dataclass(frozen=True)
@@ -85,20 +87,20 @@ class Calls:
         # The results so far, with their inputs, of each function that several nodes call.
         self._known: dict[tuple[str, ...], Results] = {}
         self._across_parts: set[str] = set()
-        self._all_distinct: dict[tuple[str, ...], bool] = {}
+        self._repeat_counts: dict[tuple[str, ...], int] = {}
         self._effort = Effort()
 
     def expect_parts(self, node: Node, whole: Relation) -> None:
         """The node is to run on parts of these rows, and must not repeat an earlier one's call."""
         arguments = [identifier(slot) for slot in slots(node.reads[0])]
         has_them = node.read_slots <= {column.name for column in self._session.describe(whole.sql)}
-        if not (arguments and has_them and self._are_distinct(arguments, whole)):
+        if not (arguments and has_them and self._hardly_repeat(node, arguments, whole)):
             self._across_parts.add(node.name)
 
     def expect_subset(self, subset: Relation, whole: Relation) -> None:
-        for (sql, *arguments), distinct in list(self._all_distinct.items()):
-            if sql == whole.sql and distinct:
-                self._all_distinct[subset.sql, *arguments] = True
+        for (sql, *arguments), repeats in list(self._repeat_counts.items()):
+            if sql == whole.sql and repeats <= _harmless_repeats(subset):
+                self._repeat_counts[subset.sql, *arguments] = repeats
 
     def run(self, node: Node, source: Relation, keep_order: bool) -> Called:
         assert node.function and source.ready and source.rows is not None
@@ -135,13 +137,15 @@ class Calls:
         """Whether any input may come twice, here or in another run of the function."""
         assert node.function
         elsewhere = self._uses[node.function.key] > 1 or node.name in self._across_parts
-        return elsewhere or not arguments or not self._are_distinct(arguments, source)
+        return elsewhere or not arguments or not self._hardly_repeat(node, arguments, source)
 
-    def _are_distinct(self, arguments: Sequence[str], source: Relation) -> bool:
-        if (key := (source.sql, *arguments)) not in self._all_distinct:
-            rows = source.rows or 0
-            self._all_distinct[key] = are_distinct(self._session, arguments, source.sql, rows)
-        return self._all_distinct[key]
+    def _hardly_repeat(self, node: Node, arguments: Sequence[str], source: Relation) -> bool:
+        """Hashes tell, without holding the inputs in memory."""
+        if (key := (source.sql, *arguments)) not in self._repeat_counts:
+            hashes = f"SELECT DISTINCT hash({', '.join(arguments)}) FROM ({source.sql})"
+            self._repeat_counts[key] = (source.rows or 0) - self._session.count(hashes)
+        harmless = 0 if node.traits.external else _harmless_repeats(source)
+        return self._repeat_counts[key] <= harmless
 
     def _once_each(
         self,
@@ -248,3 +252,8 @@ class Calls:
         gives = ", ".join((*casts, f"error AS {ERROR}", f"trace AS {TRACE}"))
         sql = f"SELECT {gives} FROM read_parquet({exact_path(path)}, hive_partitioning = false)"
         return Results(sql, columns, failures, caller.calls)
+
+
+def _harmless_repeats(source: Relation) -> float:
+    rows = source.rows or 0
+    return rows * _HARMLESS_SHARE if rows >= _MANY_ROWS else 0

@@ -159,7 +159,6 @@ class RowCaller:
         """Start in this process, and move to workers once the measurements say that they pay."""
         form = job.form()
         most = self._workers
-        chunks.share_among(most)
         footprint, started = Footprint(), time.perf_counter()
         with Invoker(job.prepared) as invoker:
             set_up_seconds = time.perf_counter() - started
@@ -169,7 +168,6 @@ class RowCaller:
 
             for chunk in chunks:
                 workers = cores.take_for_calls(most)
-                chunks.share_among(workers)
                 outcome = evaluate(chunk)
                 chunks.observe(outcome, _MEASURING_SECONDS if workers > 1 else _WORKING_SECONDS)
                 if most > 1:

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.runtime.functions.failures import Aborted
@@ -106,6 +105,8 @@ class GroupCaller(_TableCaller):
         yield outcome
 
     def _by_group(self, form: TableForm, invoker: Invoker, table: pa.Table) -> Outcome:
+        import pyarrow.compute as pc  # It takes longer to load than many steps do.
+
         names = [argument.column for argument in self._function.arguments]
         groups = _groups(table.select([names.index(key) for key in self._function.group_by or ()]))
         blocks, done = [], 0

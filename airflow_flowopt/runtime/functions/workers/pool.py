@@ -16,7 +16,7 @@ from airflow_flowopt.runtime.functions.workers import forking, pickling, spawnin
 from airflow_flowopt.runtime.functions.workers.process import Process
 from airflow_flowopt.runtime.functions.workers.serving import Job, Unavailable, pack
 
-_FORK_SECONDS = 0.1
+_FORK_SECONDS = 0.06
 _SPAWN_SECONDS = 1.5
 _SECONDS_A_BYTE = 2e-9
 _SHORTEST_SAMPLE = 0.004
@@ -80,6 +80,7 @@ class Pool:
     ) -> Iterator[Outcome]:
         """If it `must_end`, which a young pool does not ask, it leaves the chunks not yet taken."""
         unread = iter(chunks)
+        chunks.share_among(self.size)
         has_paid_at = time.monotonic() + self._least_life
         running: set[Future[Outcome]] = set()
         while True:
@@ -94,6 +95,7 @@ class Pool:
                 self._pending.append((chunk, future))
                 running.add(future)
             if not self._pending:
+                chunks.share_among(1)
                 return
             if self._pending[0][1] not in running:
                 yield self._pending.popleft()[1].result()
