@@ -35,6 +35,6 @@ CASES = (
         sizes={"warm-up": 1_000, "small": 5_000, "large": 150_000},
         prepare=prepare,
         has_functions=True,
-        fastest_engine={"small": "polars", "large": "polars"},
+        fastest_engine={"small": "duckdb", "large": "duckdb"},
     ),
 )

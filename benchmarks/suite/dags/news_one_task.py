@@ -59,10 +59,10 @@ def on_polars(params: Any = None) -> None:
     import polars as pl
 
     files = news.Files.of(params)
-    rows = pl.read_parquet(files.crawl)
+    rows = pl.scan_parquet(files.crawl)
     for name, *arguments in news.STEPS:
         rows = getattr(news_polars, name)(rows, *arguments)
-    rows.write_parquet(files.report)
+    rows.collect().write_parquet(files.report)
 
 
 def on_pandas(params: Any = None) -> None:

@@ -15,10 +15,10 @@ def run(step: Any, source: Any, params: Any = None) -> str:
     import polars as pl
 
     files, (name, *arguments) = Files.of(params), step
-    rows = getattr(news_polars, name)(pl.read_parquet(source or files.crawl), *arguments)
+    rows = getattr(news_polars, name)(pl.scan_parquet(source or files.crawl), *arguments)
     is_last = tuple(step) == STEPS[-1]
     target = files.report if is_last else files.crawl.with_name(f"{'_'.join(step)}.parquet")
-    rows.write_parquet(target, compression="lz4")
+    rows.collect().write_parquet(target, compression="lz4")
     return str(target)
 
 
