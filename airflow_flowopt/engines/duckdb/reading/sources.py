@@ -26,7 +26,7 @@ from airflow_flowopt.model.files import (
 )
 
 _READER_OF_FORMAT = {"tsv": "csv", "jsonl": "json"}
-_USUAL_IN_UTF8 = re.compile("[\u00a0-\u017f\u0400-\u047f\u0800-\U0010ffff]")
+_USUAL_IN_UTF8 = re.compile("[^\0-\x9f\u0180-\u03ff\u0480-\u07ff]")
 """Unlike the bytes of these, those of a pair such as `ß“` are UTF-8 by chance."""
 
 
