@@ -4,8 +4,8 @@ import getpass
 from argparse import Namespace
 from contextlib import suppress
 
-from airflow_flowopt.cli.locations import configured_store
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators.locations import configured_store
 from airflow_flowopt.runtime.schemas.archive import Archive
 
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 from collections.abc import Iterator
 from datetime import timedelta
 
-from airflow_flowopt.cli.locations import configured_store
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.wording import counted
 from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.locations import configured_store
 from airflow_flowopt.runtime.cleaning import scratch
 from airflow_flowopt.runtime.cleaning.runs import Swept, flow_folders, sweep_runs
 from airflow_flowopt.runtime.cleaning.unfinished import sweep_unfinished

@@ -14,13 +14,13 @@ from airflow_flowopt.authoring.flow import Flow
 from airflow_flowopt.authoring.yaml_flows import is_yaml, looks_like_a_flow
 from airflow_flowopt.cli.impact_text import print_impact
 from airflow_flowopt.cli.loading import NoFlow, load_flows, request_of
-from airflow_flowopt.cli.locations import configured_store
 from airflow_flowopt.cli.terminal import warn
 from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.locations import configured_store
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 from airflow_flowopt.runtime.schemas import impact as views

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from airflow_flowopt.cli.locations import location
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.operators import settings
+from airflow_flowopt.operators.locations import location
 from airflow_flowopt.runtime.policies.rules import Rule, read_policies
 
 
