@@ -24,7 +24,7 @@ from airflow_flowopt.authoring.udf import describe
 from airflow_flowopt.model import limits
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError, suggest
-from airflow_flowopt.model.files import read_options
+from airflow_flowopt.model.file_options import read_options
 from airflow_flowopt.model.flow import FlowSpec, Objective
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.paths import absolute

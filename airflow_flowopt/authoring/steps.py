@@ -17,7 +17,8 @@ from airflow_flowopt.authoring.policies import engine_named
 from airflow_flowopt.authoring.table_functions import apply_operation
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError
-from airflow_flowopt.model.files import write_format, write_options
+from airflow_flowopt.model.file_options import write_options
+from airflow_flowopt.model.files import write_format
 from airflow_flowopt.model.function import Function
 from airflow_flowopt.model.schema_policy import Response
 

@@ -3,7 +3,7 @@ import pytest
 
 from airflow_flowopt.engines.duckdb.parquet import describe
 from airflow_flowopt.engines.duckdb.reading import scan
-from airflow_flowopt.model.files import read_options
+from airflow_flowopt.model.file_options import read_options
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import pytest
 from pydantic import TypeAdapter
 
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.files import read_options, shown, write_format, write_options
+from airflow_flowopt.model.file_options import read_options, write_options
+from airflow_flowopt.model.files import shown, write_format
 
 
 def test_options_round_trip_through_json():

@@ -5,7 +5,8 @@ import pytest
 from airflow_flowopt.engines.duckdb.parquet import describe
 from airflow_flowopt.engines.duckdb.writing import write
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.files import write_format, write_options
+from airflow_flowopt.model.file_options import write_options
+from airflow_flowopt.model.files import write_format
 
 NAMES = ["o.parquet", "o.csv", "o.tsv", "o.jsonl", "o.json", "o.csv.gz", "o.jsonl.gz"]
 
