@@ -11,7 +11,7 @@ from airflow_flowopt.runtime.interceptor import Interceptor
 from airflow_flowopt.runtime.machine.capacity import usable_cores, usable_memory
 
 # Workers, Python and the other tasks of the machine need the rest.
-_DUCKDBS_SHARE = 0.25
+_DUCKDBS_SHARE, _SHARE_IN_NEED = 0.25, 0.5
 _LEAST_DUCKDB_MEMORY, _MOST_OF_A_SMALL_MEMORY = 400 * 2**20, 0.4
 
 
@@ -55,3 +55,8 @@ class Limits:
         memory = usable_memory()
         least = min(_LEAST_DUCKDB_MEMORY, memory * _MOST_OF_A_SMALL_MEMORY)
         return f"{max(memory * _DUCKDBS_SHARE, least) / 2**20:.0f}MiB"
+
+    @property
+    def duckdb_memory_in_need(self) -> int:
+        """In bytes. A limit that someone has set is never raised."""
+        return 0 if self.memory_limit else int(usable_memory() * _SHARE_IN_NEED)

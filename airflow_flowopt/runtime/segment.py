@@ -144,5 +144,6 @@ def open_session(
     with session(
         scratch, now, limits.cores, limits.duckdb_memory, host.text(program.base)
     ) as opened:
+        opened.memory_in_need = limits.duckdb_memory_in_need
         program.interceptor.opened(opened)
         yield opened

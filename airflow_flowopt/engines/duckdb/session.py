@@ -4,12 +4,12 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import duckdb
@@ -19,7 +19,11 @@ from airflow_flowopt.engines.duckdb.quoting import literal
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.schema import Schema
 
+Result = TypeVar("Result")
+
 _MIB_IN = {"KiB": 1 / 1024, "MiB": 1, "GiB": 1024, "TiB": 1024**2}
+# DuckDB tells its limit to one decimal place.
+_ROUNDING = 0.9
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Saved:
 class Session:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.connection, self.scratch = connection, scratch
+        self.memory_in_need = 0
+        """The bytes that a query may take if its usual limit has proved too low."""
 
     def describe(self, query: str) -> Schema:
         return parquet.describe(self.connection, query)
@@ -59,6 +65,31 @@ class Session:
         rows = parquet.save(self.connection, query, schema, target, compress=path is not None)
         return Saved(target, schema, rows)
 
+    def with_room(self, queries: Callable[[], Result]) -> Result:
+        """Runs what may run twice. If memory runs out, again in one thread and with more of it.
+
+        DuckDB spills, but each thread still holds whole blocks of rows, which long texts make large.
+        """
+        try:
+            return queries()
+        except duckdb.OutOfMemoryException:
+            ((threads,),), usual = (
+                self.rows("SELECT current_setting('threads')"),
+                self.memory_limit(),
+            )
+            if threads == 1 and usual >= self.memory_in_need * _ROUNDING:
+                raise
+        self._use(1, max(usual, self.memory_in_need))
+        try:
+            return queries()
+        finally:
+            with suppress(duckdb.Error):  # The failure that matters is the queries' own.
+                self._use(threads, usual)
+
+    def save_with_room(self, query: str) -> Saved:
+        """For a query that reads no stream and calls no Python."""
+        return self.with_room(lambda: self.save(query))
+
     def memory_limit(self) -> float:
         """In bytes."""
         size, unit = self.rows("SELECT current_setting('memory_limit')")[0][0].split()
@@ -66,6 +97,10 @@ class Session:
 
     def use_threads(self, count: int) -> None:
         self.connection.execute(f"SET threads = {count:d}")
+
+    def _use(self, threads: int, memory: float) -> None:
+        self.use_threads(threads)
+        self.connection.execute(f"SET memory_limit = '{memory:.0f}B'")
 
     def keep_order_in_lists(self, keep: bool) -> None:
         """DuckDB turns a long `IN (...)` into a join, which shuffles rows."""

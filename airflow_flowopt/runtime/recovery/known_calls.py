@@ -114,7 +114,7 @@ class KnownCalls:
         same = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in names)
         values = ", ".join(f'"#v{index}"' for index in range(len(node.function.outputs)))
         session = self._place.session
-        found = session.save(
+        found = session.save_with_room(
             f"SELECT {_ROW}, {values} FROM ({wanted}) AS new "
             f"JOIN ({known}) AS old ON {same or 'true'}"
         )
@@ -122,7 +122,7 @@ class KnownCalls:
             return found
         # Runs side by side have each kept a result for one input.
         once = f"QUALIFY row_number() OVER (PARTITION BY {_ROW}) = 1"
-        return session.save(f"SELECT * FROM ({found.sql}) {once}")
+        return session.save_with_room(f"SELECT * FROM ({found.sql}) {once}")
 
     def _completed(
         self, arguments: str, found: Saved, rows: int, call: Call, journal: Journal
@@ -134,13 +134,13 @@ class KnownCalls:
         if found.rows < rows:
             numbered = f"SELECT *, row_number() OVER () AS {_ROW} FROM ({arguments})"
             unknown = f"ANTI JOIN ({found.sql}) USING ({_ROW}) ORDER BY {_ROW}"
-            new = session.save(f"SELECT * FROM ({numbered}) {unknown}")
+            new = session.save_with_room(f"SELECT * FROM ({numbered}) {unknown}")
             made = call(f"SELECT * EXCLUDE ({_ROW}) FROM ({new.sql})", new.rows, journal)
             failures, calls = made.failures, made.calls
             places = f"SELECT {_ROW} FROM ({new.sql})"
             parts.append(f"SELECT * FROM ({places}) POSITIONAL JOIN ({made.sql})")
         every = f"SELECT * EXCLUDE ({_ROW}) FROM ({' UNION ALL '.join(parts)}) ORDER BY {_ROW}"
-        return Results(session.save(every).sql, columns, failures, calls)
+        return Results(session.save_with_room(every).sql, columns, failures, calls)
 
     def _shelf(self, node: Node, types: Sequence[str]) -> _Shelf | None:
         if not (function := node.function) or not can_resume(function):
