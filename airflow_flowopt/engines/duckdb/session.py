@@ -68,7 +68,7 @@ class Session:
     def with_room(self, queries: Callable[[], Result]) -> Result:
         """Runs what may run twice. If memory runs out, again in one thread and with more of it.
 
-        DuckDB spills, but each thread still holds whole blocks of rows, which long texts make large.
+        DuckDB spills, but each thread holds whole blocks of rows, which long texts make large.
         """
         try:
             return queries()
