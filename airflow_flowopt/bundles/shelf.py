@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
-from airflow_flowopt.authoring.locks.statistics import configured_store
 from airflow_flowopt.bundles.snapshot import Snapshot
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.operators.locations import configured_store
 from airflow_flowopt.runtime.locations import explained
 from airflow_flowopt.runtime.staging import StagedFile
 from airflow_flowopt.runtime.store import folder_name
