@@ -1,28 +1,19 @@
-"""The store, for those who need it outside any run."""
+"""The statistics, for those who need them outside any run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from airflow.sdk import DAG
-
 from airflow_flowopt.costs.statistics import Knowledge
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.fingerprints import digest
-from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.operators.locations import configured_store
 from airflow_flowopt.runtime.dag_folders import in_every_dag
 from airflow_flowopt.runtime.history import History
-from airflow_flowopt.runtime.store import Store
 
 if TYPE_CHECKING:
     from airflow_flowopt.authoring.flow import Flow
-
-
-def configured_store() -> Store:
-    # Finding a location renders no template, so any DAG and date will do.
-    return Store(AirflowHost(DAG("flowopt"), {"ds": ""}).location(settings.store_url()))
 
 
 def statistics_stamp() -> str | None:
