@@ -15,7 +15,7 @@ from airflow_flowopt.engines.duckdb.reading import (
     scan,
 )
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.files import read_options
+from airflow_flowopt.model.file_options import read_options
 
 ROWS = 230
 """More than the sample holds."""

@@ -8,12 +8,9 @@ from decimal import Decimal
 from uuid import UUID
 
 from airflow_flowopt.model.errors import FlowError
+from airflow_flowopt.model.schema import identifier as identifier
 
 MAX_DECIMAL_DIGITS = 38
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def literal(value: object) -> str:

@@ -28,6 +28,7 @@ from airflow_flowopt.runtime.execution.calls import Calls, Effort
 from airflow_flowopt.runtime.execution.checks import run_check
 from airflow_flowopt.runtime.execution.failed_calls import verdict_on
 from airflow_flowopt.runtime.execution.failing_rows import NOT_THE_ROWS_FAULT, is_about_rows, marked
+from airflow_flowopt.runtime.execution.join_sides import input_queries
 from airflow_flowopt.runtime.execution.queries import needs_ready_inputs, run_query, runs_alone
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.execution.report import Report
@@ -119,14 +120,16 @@ class Evaluator:
         cores.take_for_queries()
         relation, started = self.relations[name], time.perf_counter()
         try:
-            result = action(relation.sql)
+            result = self._session.with_room(partial(action, relation.sql))
         except duckdb.Error as error:
-            if isinstance(error, NOT_THE_ROWS_FAULT) or not relation.merged:
+            # A join and a sort that each spill by themselves may not fit in memory together.
+            is_crowded = isinstance(error, duckdb.OutOfMemoryException) and len(relation.merged) > 1
+            if not is_crowded and (isinstance(error, NOT_THE_ROWS_FAULT) or not relation.merged):
                 raise
             for node in relation.merged:
                 self.run(node, alone=True)
             relation, started = self.relations[name], time.perf_counter()
-            result = action(relation.sql)
+            result = self._session.with_room(partial(action, relation.sql))
         self._note(name, result)
         if nodes := (*relation.merged, *([by] if by else [])):
             self.report.queried(nodes, time.perf_counter() - started)
@@ -163,7 +166,7 @@ class Evaluator:
             self.report.sizes[name] = relation.size
 
     def _saved(self, query: str) -> Relation:
-        return Relation.of(self._session.save(query))
+        return Relation.of(self._session.save_with_room(query))
 
     def _needs_ready_inputs(self, node: Node) -> bool:
         match node.operation:
@@ -176,7 +179,7 @@ class Evaluator:
     def _translation(self, node: Node, inputs: Sequence[Relation]) -> Translation:
         return Translation(
             node,
-            [source.sql for source in inputs],
+            input_queries(self._graph, node, inputs, self.report.rows),
             self.keep(node),
             self._catalog.fill,
             input_ordered=bool(node.inputs) and node.inputs[0] in self._graph.ordered,
