@@ -242,7 +242,7 @@ def test_the_language_has_every_method_and_keyword():
     assert set(keywords(Rows.hint)) == set(steps.Hint.keys())
     assert set(keywords(Rows.options)) == set(steps.Options.keys())
     assert set(keywords(option)) <= set(functions.Option.keys())
-    assert set(declarations.Options.__annotations__) <= set(functions.Function.keys())
+    assert set(declarations.Keywords.__annotations__) <= set(functions.Function.keys())
 
 
 def test_the_published_schema_is_current_and_agrees_with_the_loader():
