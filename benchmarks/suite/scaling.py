@@ -13,9 +13,11 @@ from benchmarks.harness.server import isolated_environment
 from benchmarks.suite.arena import Arena, Race, dag_files_of, running_arena
 from benchmarks.suite.capping import Ended, run_capped
 from benchmarks.suite.case import CONNECTION, Case
-from benchmarks.suite.catalogue import OUTSIDE_THE_MEANS, all_cases
+from benchmarks.suite.catalogue import all_cases
 
 MB = 10**6
+USUAL_FLOWS = ("complaints-csv", "news", "flights", "tpch")
+"""One of each kind. The inputs of `daily` and `peaks` take minutes to make, and over 10 GB."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmarks.suite.scaling", description=__doc__)
-    usual = [name for name in all_cases() if name not in OUTSIDE_THE_MEANS]
-    parser.add_argument("--flows", nargs="+", choices=list(all_cases()), default=usual)
+    parser.add_argument("--flows", nargs="+", choices=list(all_cases()), default=USUAL_FLOWS)
     parser.add_argument("--factor", type=int, default=10)
     parser.add_argument("--shrink", type=float, default=1, help="multiplies both sizes")
     parser.add_argument("--cap", type=int, default=2000, help="in MB")
