@@ -179,4 +179,4 @@ class AdaptiveRun:
         return Relation(projected(rows, keep), sum(part.rows or 0 for part in self._parts))
 
     def _saved(self, query: str) -> Relation:
-        return Relation.of(self._place.session.save(query))
+        return Relation.of(self._place.session.save_with_room(query))

@@ -11,6 +11,8 @@ from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 
+import duckdb
+
 from airflow_flowopt.engines.duckdb.calling import call_keys, written_values
 from airflow_flowopt.engines.duckdb.quoting import exact_path, identifier
 from airflow_flowopt.engines.duckdb.session import Session
@@ -31,6 +33,7 @@ from airflow_flowopt.runtime.recovery.known_calls import TRACE as TRACE
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 
 BATCH_ROWS = 8192
+_FEWEST_BATCH_ROWS, _BATCH_BYTES, _ROWS_WEIGHED = 1024, 16 * 2**20, 32
 # Sorting out a few repeats among many rows takes longer than calling a pure function for them.
 # Some are not even real: DuckDB's hash is the same for a few in a million similar texts.
 _MANY_ROWS, _HARMLESS_SHARE = 20_000, 0.001
@@ -116,10 +119,7 @@ class Calls:
             on = " AND ".join(f'{key} IS NOT DISTINCT FROM "#k{i}"' for i, key in enumerate(keys))
             beside = f"JOIN ({results.sql}) ON {on or 'true'}"
             if keep_order:
-                numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({source.sql})"
-                columns = ", ".join((*results.columns, ERROR, TRACE))
-                in_order = f"SELECT {columns} FROM ({numbered}) {beside} ORDER BY {POSITION}"
-                beside = f"POSITIONAL JOIN ({self._session.save(in_order).sql})"
+                beside = f"POSITIONAL JOIN ({self._row_by_row(source, results, beside)})"
         else:
             results = self._results(node, selected, types, source.rows)
             beside = f"POSITIONAL JOIN ({results.sql})"
@@ -132,6 +132,21 @@ class Calls:
         gives = ", ".join(("source.*", *written, ERROR, TRACE))
         sql = f"SELECT {gives} FROM ({source.sql}) AS source {beside}"
         return Called(sql, beside.startswith("POSITIONAL"), results.failures > 0, self._effort)
+
+    def _row_by_row(self, source: Relation, results: Results, join: str) -> str:
+        """Results that are kept by input, as one for each row of the source, in its order."""
+        session, columns = self._session, ", ".join((*results.columns, ERROR, TRACE))
+        numbered = f"SELECT *, row_number() OVER () AS {POSITION} FROM ({source.sql})"
+        joined = f"SELECT {columns}, {POSITION} FROM ({numbered}) {join}"
+
+        def in_order(rows: str) -> str:
+            return f"SELECT {columns} FROM ({rows}) ORDER BY {POSITION}"
+
+        try:
+            return session.save(in_order(joined)).sql
+        except duckdb.OutOfMemoryException:
+            # The join and the sort each fit where both at once do not.
+            return session.save_with_room(in_order(session.save_with_room(joined).sql)).sql
 
     def _repeats(self, node: Node, arguments: Sequence[str], source: Relation) -> bool:
         """Whether any input may come twice, here or in another run of the function."""
@@ -176,7 +191,7 @@ class Calls:
             same = " AND ".join(f"new.{name} IS NOT DISTINCT FROM old.{name}" for name in names)
             unknown = f"ANTI JOIN ({known.sql}) AS old ON {same or 'true'}"
             inputs = f"SELECT * FROM ({inputs}) AS new {unknown}"
-        new = self._session.save(inputs)
+        new = self._session.save_with_room(inputs)
         results = self._results(node, f"SELECT {listed(values)} FROM ({new.sql})", types, new.rows)
         new_keys = f"SELECT {listed(names)} FROM ({new.sql})"
         sql = f"SELECT * FROM ({new_keys}) POSITIONAL JOIN ({results.sql})"
@@ -230,7 +245,8 @@ class Calls:
             if self._purse:
                 stack.enter_context(self._purse.paying(function, rows, lambda: caller.calls))
             cursor = stack.enter_context(self._session.connection.cursor())
-            batches = stack.enter_context(cursor.sql(arguments).to_arrow_reader(BATCH_ROWS))
+            size = _batch_rows(cursor.sql(arguments), rows)
+            batches = stack.enter_context(cursor.sql(arguments).to_arrow_reader(size))
             results = caller.results(
                 batches, types, rows, stop_at_error=node.error is None, keeper=journal
             )
@@ -252,6 +268,15 @@ class Calls:
         gives = ", ".join((*casts, f"error AS {ERROR}", f"trace AS {TRACE}"))
         sql = f"SELECT {gives} FROM read_parquet({exact_path(path)}, hive_partitioning = false)"
         return Results(sql, columns, failures, caller.calls)
+
+
+def _batch_rows(arguments: duckdb.DuckDBPyRelation, rows: int) -> int:
+    """Fewer, if the first rows are wide."""
+    if rows <= BATCH_ROWS:
+        return BATCH_ROWS
+    width = arguments.limit(_ROWS_WEIGHED).to_arrow_table().nbytes / _ROWS_WEIGHED
+    steps = int(_BATCH_BYTES / max(width, 1)) // _FEWEST_BATCH_ROWS
+    return min(max(steps, 1) * _FEWEST_BATCH_ROWS, BATCH_ROWS)
 
 
 def _harmless_repeats(source: Relation) -> float:
