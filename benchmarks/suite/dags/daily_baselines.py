@@ -237,14 +237,17 @@ def on_spark(params: Any = None) -> None:
 
 
 def hand_tuned(params: Any = None) -> None:
-    """One scan with declared types. Countries are cleaned after a first aggregate."""
+    """One scan with declared types. Countries are cleaned after a first aggregate.
+
+    With no sample at all, DuckDB would take the orders for a small table, and hash them.
+    """
     query = f"""
         WITH sold AS (
             SELECT customer_id, product_id, quantity, country, hour(ordered_at) AS hour,
                    coalesce(discount, 0) AS off, CAST(unit_price * 100 AS BIGINT) AS cents,
                    if(cents > 0 AND off BETWEEN 0 AND 100,
                       quantity * cents * (100 - off) // 100, error('{FAULT}')) AS revenue
-            FROM read_csv($orders, auto_detect = false, header = true, columns = {{
+            FROM read_csv($orders, sample_size = 1, header = true, columns = {{
                 order_id: 'BIGINT', ordered_at: 'TIMESTAMP', customer_id: 'BIGINT',
                 product_id: 'BIGINT', quantity: 'BIGINT', unit_price: 'DOUBLE', discount: 'BIGINT',
                 status: 'VARCHAR', country: 'VARCHAR', reference: 'VARCHAR'}})

@@ -22,6 +22,7 @@ def scan(folder: Path, name: str, *columns: str) -> Any:
     import polars as pl
 
     types = {"time_hour": pl.Datetime("us", "UTC"), "precip": pl.Float64, "visib": pl.Float64}
+    types |= dict.fromkeys(("dep_delay", "air_time", "arr_delay"), pl.Int64)
     types = {column: type_ for column, type_ in types.items() if column in columns}
     return pl.scan_csv(folder / f"{name}.csv", null_values="NA", schema_overrides=types).select(
         columns
@@ -240,8 +241,8 @@ def hand_tuned(params: Any = None) -> None:
             WHERE {IS_BAD}),
         flown AS (
             SELECT *, time_hour::TIMESTAMP + to_minutes(minute + dep_delay + air_time) AS landed_at
-            FROM read_csv($flights, nullstr = 'NA', sample_size = 1,
-                          types = {{time_hour: 'VARCHAR'}})
+            FROM read_csv($flights, nullstr = 'NA', sample_size = 1, types = {{
+                    time_hour: 'VARCHAR', dep_delay: 'INT', air_time: 'INT', arr_delay: 'INT'}})
                 SEMI JOIN bad USING (origin, time_hour)
             WHERE air_time IS NOT NULL),
         airports AS MATERIALIZED (FROM csv('airports'))
