@@ -22,7 +22,7 @@ def settings_of(opened):
 def test_a_query_that_runs_out_of_memory_runs_again_with_more(small):
     small.memory_in_need = 2**30
     assert small.rows(small.save_with_room(HUNGRY).sql) == [(10_000_000, 1)]
-    assert settings_of(small) == (2, 32 * 2**20)
+    assert settings_of(small) == (2, 2**30)
 
 
 def test_a_limit_that_was_set_holds(small):

@@ -22,8 +22,6 @@ from airflow_flowopt.model.schema import Schema
 Result = TypeVar("Result")
 
 _MIB_IN = {"KiB": 1 / 1024, "MiB": 1, "GiB": 1024, "TiB": 1024**2}
-# DuckDB tells its limit to one decimal place.
-_ROUNDING = 0.9
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Session:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self.connection, self.scratch = connection, scratch
         self.memory_in_need = 0
-        """The bytes that a query may take if its usual limit has proved too low."""
+        """The limit, in bytes, from the moment when the first one proves too low."""
 
     def describe(self, query: str) -> Schema:
         return parquet.describe(self.connection, query)
@@ -54,7 +52,7 @@ class Session:
         return self.connection.execute(query).fetchall()
 
     def count(self, query: str) -> int:
-        return int(self.rows(f"SELECT count(*) FROM ({query})")[0][0])
+        return int(self.with_room(lambda: self.rows(f"SELECT count(*) FROM ({query})"))[0][0])
 
     def new_path(self, folder: Path | None = None) -> str:
         return str((folder or self.scratch) / f"{uuid4().hex}.parquet")
@@ -73,18 +71,18 @@ class Session:
         try:
             return queries()
         except duckdb.OutOfMemoryException:
-            ((threads,),), usual = (
-                self.rows("SELECT current_setting('threads')"),
-                self.memory_limit(),
-            )
-            if threads == 1 and usual >= self.memory_in_need * _ROUNDING:
+            ((threads,),) = self.rows("SELECT current_setting('threads')")
+            if threads == 1 and not self.memory_in_need:
                 raise
-        self._use(1, max(usual, self.memory_in_need))
+        if self.memory_in_need:
+            self.connection.execute(f"SET memory_limit = '{self.memory_in_need:d}B'")
+            self.memory_in_need = 0
+        self.use_threads(1)
         try:
             return queries()
         finally:
             with suppress(duckdb.Error):  # The failure that matters is the queries' own.
-                self._use(threads, usual)
+                self.use_threads(threads)
 
     def save_with_room(self, query: str) -> Saved:
         """For a query that reads no stream and calls no Python."""
@@ -97,10 +95,6 @@ class Session:
 
     def use_threads(self, count: int) -> None:
         self.connection.execute(f"SET threads = {count:d}")
-
-    def _use(self, threads: int, memory: float) -> None:
-        self.use_threads(threads)
-        self.connection.execute(f"SET memory_limit = '{memory:.0f}B'")
 
     def keep_order_in_lists(self, keep: bool) -> None:
         """DuckDB turns a long `IN (...)` into a join, which shuffles rows."""
