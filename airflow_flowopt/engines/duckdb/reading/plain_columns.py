@@ -67,7 +67,7 @@ class Prover:
             return None
         from airflow_flowopt.engines.duckdb.reading import line_matching
 
-        cells, blocks = _Cells.of(layout.delimiter, self.options), []
+        cells, blocks = _Cells.of(layout.delimiter, self.options), list[line_matching.Block]()
         for path in paths:
             if not (start := cells.start_of_rows(path, layout)):
                 return None
