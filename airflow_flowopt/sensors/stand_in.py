@@ -52,6 +52,6 @@ def _stand_in(sensor: StatisticsSensor, context: Any) -> None:
     # Asked last, since a deploy may add tasks to the run at any time.
     in_run = ti.get_task_states(ti.dag_id, run_ids=[ti.run_id])[ti.run_id]
     if in_run.keys() == set(context["dag"].task_ids):
-        skipped = [*sensor.upstream_task_ids, sensor.task_id]
+        skipped: list[Any] = [*sensor.upstream_task_ids, sensor.task_id]
         task_runner.SUPERVISOR_COMMS.send(SkipDownstreamTasks(tasks=skipped))
         after_success(context["task"], closing.finish)
