@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from airflow_flowopt import udf
 from airflow_flowopt.runtime.machine.capacity import usable_cores
 from airflow_flowopt.runtime.machine.cores import board_path
+from benchmarks.harness.waiting import wait_until
 
 CORES = max(usable_cores(), 2)
 THREADS = "current_setting('threads')"
@@ -63,3 +65,29 @@ def test_a_flow_runs_if_its_file_for_sharing_cannot_be_had(here, monkeypatch, tm
     finally:
         path.rmdir()
     assert any("does not share the cores" in line for line in here.log)
+
+
+def test_workers_make_room_for_a_newcomer_in_the_middle_of_a_step(here, other, tmp_path):
+    task, in_workers, has_core = os.getpid(), tmp_path / "in_workers", tmp_path / "has_core"
+
+    @udf(pure=True)
+    def after_newcomer(x: int) -> int:
+        if has_core.exists():
+            return x
+        if os.getpid() != task:
+            in_workers.touch()
+        done = time.process_time() + 0.01
+        while time.process_time() < done:
+            pass
+        return -x
+
+    def arrive():
+        wait_until(in_workers.exists, "workers to start", timeout=60, interval=0.02)
+        other.take(1)
+        has_core.touch()
+
+    (newcomer := threading.Thread(target=arrive)).start()
+    rows = here.result(here.table(here.flow(), x=range(1, 3001)).derive(x=after_newcomer))
+    newcomer.join()
+    assert [abs(x) for (x,) in rows] == list(range(1, 3001))
+    assert rows[0] == (-1,) and rows[-1] == (3000,)
