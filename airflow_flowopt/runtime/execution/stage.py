@@ -27,13 +27,14 @@ from airflow_flowopt.runtime.execution.observing import Observer
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.execution.remote import Remote
 from airflow_flowopt.runtime.execution.rewritten_files import reads_to_keep, refuse_own_output
-from airflow_flowopt.runtime.files import StagedFile, stamp
+from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.functions.implementation import Resource
 from airflow_flowopt.runtime.kept import HandedTable
 from airflow_flowopt.runtime.locations import is_local
 from airflow_flowopt.runtime.purse import Purse
 from airflow_flowopt.runtime.recovery.known_calls import KnownCalls
 from airflow_flowopt.runtime.recovery.resumption import Resumption
+from airflow_flowopt.runtime.staging import StagedFile
 from airflow_flowopt.runtime.tables.file_outputs import write_file
 from airflow_flowopt.runtime.tables.letting_go import let_go_before
 from airflow_flowopt.runtime.tables.outputs import TableOutputs
