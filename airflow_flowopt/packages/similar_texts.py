@@ -9,6 +9,7 @@ It imports nothing of this package, so that the benchmarks' baselines can run th
 """
 
 import mmap
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -72,13 +73,13 @@ def like_earlier(blocks: Iterable[tuple[Numbers, Numbers]], similarity: float) -
             all_sizes.append(sizes)
         file.write(bytes(8))  # An empty file cannot be mapped.
         file.flush()
-        mapped = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint64)
-    return _Sets(mapped, np.concatenate(all_sizes), similarity).flags()
+        return _Sets(file.fileno(), np.concatenate(all_sizes), similarity).flags()
 
 
 class _Sets:
-    def __init__(self, members: Numbers, sizes: Numbers, similarity: float) -> None:
-        self._members, self._sizes, self._similarity = members, sizes, similarity
+    def __init__(self, file: int, sizes: Numbers, similarity: float) -> None:
+        members = np.frombuffer(mmap.mmap(file, 0, access=mmap.ACCESS_READ), np.uint64)
+        self._file, self._members, self._sizes, self._similarity = file, members, sizes, similarity
         self._bounds = np.concatenate([[0], sizes.cumsum()])
         overlaps = np.ceil(sizes * similarity - 1e-6).astype(np.int64)
         self._prefix_sizes = np.minimum(sizes - overlaps + _SHARED, sizes)
@@ -107,7 +108,9 @@ class _Sets:
         bounds = (self._bounds[each] for each in (rows, rows + 1, others, others + 1))
         for row, other, a, b, c, d in np.stack([rows, others, *bounds], 1).tolist():
             if not (flags[row] or flags[other]):
-                both = np.concatenate([members[a:b], members[c:d]])
+                # It may lie anywhere. Where memory is short, a map would read far around it.
+                later = np.frombuffer(os.pread(self._file, 8 * (d - c), 8 * c), np.uint64)
+                both = np.concatenate([members[a:b], later])
                 flags[other] = _jaccard(both) >= self._similarity
 
     def _index(self) -> "_Index":
@@ -157,7 +160,7 @@ class _Index:
     def affordable(self, entries: Numbers) -> int:
         """How many of these to look up at once: all those of one row or more."""
         rows, (_, sizes) = _rows(entries), self._buckets(entries)
-        last = min(sizes.cumsum().searchsorted(_MOST_MATCHES), len(rows) - 1)
+        last = min(int(sizes.cumsum().searchsorted(_MOST_MATCHES)), len(rows) - 1)
         return int(rows.searchsorted(rows[last], "right"))
 
     def later_matches(self, entries: Numbers) -> tuple[Numbers, Numbers, Numbers]:
@@ -234,4 +237,5 @@ def _powers(bits: int) -> tuple[Numbers, Numbers]:
 def _mixed(hashes: Numbers) -> Numbers:
     for factor in _FACTORS[:2]:
         hashes = (hashes ^ (hashes >> 32)) * np.uint64(factor)
-    return hashes ^ (hashes >> 32)
+    hashes ^= hashes >> 32
+    return hashes
