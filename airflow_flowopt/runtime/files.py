@@ -16,12 +16,10 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.model.files import is_hidden, partition_folders, shown
 from airflow_flowopt.runtime.copying import download, facts_of, side_by_side, stream
 from airflow_flowopt.runtime.locations import CHUNK_BYTES, explained, is_local, is_web
-from airflow_flowopt.runtime.staging import StagedFile
 
 if TYPE_CHECKING:
     from upath import UPath
 
-__all__ = ["MissingInput", "StagedFile", "fetch", "find", "stamp"]
 Answer = TypeVar("Answer")
 
 # What file systems call the facts that change with a file's content.

@@ -8,7 +8,8 @@ import pytest
 from upath import UPath
 
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.runtime.files import MissingInput, StagedFile, fetch, find, stamp
+from airflow_flowopt.runtime.files import MissingInput, fetch, find, stamp
+from airflow_flowopt.runtime.staging import StagedFile
 
 
 @pytest.fixture(params=["local", "memory"])
