@@ -7,7 +7,7 @@ import time
 from airflow_flowopt.engines.postgres import commits
 from airflow_flowopt.runtime import staging
 from airflow_flowopt.runtime.cleaning import scratch
-from airflow_flowopt.runtime.functions.workers import forking, wire
+from airflow_flowopt.runtime.functions.workers import serving, wire
 
 
 def forget_commits():
@@ -34,7 +34,7 @@ def let_workers_live():
         finally:
             time.sleep(60)
 
-    real, forking.serve, wire.die_with = forking.serve, serve, lambda *_: None
+    real, serving.serve, wire.die_with = serving.serve, serve, lambda *_: None
 
 
 def sweep_no_scratch():
