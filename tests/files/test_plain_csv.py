@@ -1,5 +1,6 @@
 """A large CSV file is typed by one pattern over its bytes, with the same outcome as a small one."""
 
+import itertools
 import json
 import random
 import re
@@ -171,3 +172,13 @@ def test_the_pattern_of_dates_is_the_calendar():
     days += [(year, m, d) for year in (2023, 2024) for m in range(14) for d in range(33)]
     for day in days:
         assert bool(re.fullmatch(plain_forms.DATE, "{}-{:02}-{:02}".format(*day))) == exists(*day)
+
+
+@pytest.mark.parametrize("ends", list(itertools.product(["\n", "\r\n", "\r"], repeat=2)))
+@pytest.mark.parametrize("least_bytes", [0, 1 << 30])
+def test_files_with_different_line_ends_all_give_their_rows(
+    read, proofs, monkeypatch, ends, least_bytes
+):
+    monkeypatch.setattr(plain_columns, "LEAST_BYTES", least_bytes)
+    files = {f"{n}.csv": table(["7"], line_end=end) for n, end in enumerate(ends)}
+    assert read(files)[1] == [(str(n), "7", "n") for n in range(ROWS)] * 2

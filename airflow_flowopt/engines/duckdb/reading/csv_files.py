@@ -168,7 +168,18 @@ def _select(
 def _needs_size(files: Sequence[_Regular]) -> bool:
     """Unless it sniffs a file, DuckDB expects 42 rows, and may build a join's table of them all."""
     is_copy = any(file.source.layout for file in files)  # The sniffer would refuse its header.
-    return not is_copy and sum(os.path.getsize(f.source.path) for f in files) >= SIZED_BYTES
+    if is_copy or sum(os.path.getsize(file.source.path) for file in files) < SIZED_BYTES:
+        return False
+    # It then takes that file's line end for all, and silently finds no row in one with another.
+    ends = {_headers_end(file) for file in files}
+    return len(files) == 1 or (len(ends) == 1 and None not in ends)
+
+
+def _headers_end(file: _Regular) -> str | None:
+    """Without a header, the first line end may be a value's."""
+    with open(file.source.path, encoding="latin-1", newline="") as text:
+        header = text.readline() if file.layout.lines_above else ""
+    return header[len(header.rstrip("\r\n")) :] or None
 
 
 def _cell(cell: str, layout: Layout) -> str:
