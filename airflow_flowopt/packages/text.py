@@ -57,9 +57,9 @@ class Dictionary:
         return list({self._entities[index]: None for index, _, _ in matches}) if matches else []
 
 
-def _delimited(words: Iterable[str]) -> str:
+def _delimited(words: Iterable[str | None]) -> str:
     """Tokens hold no whitespace, so a match in this starts and ends with a token."""
-    return " " + "\n ".join(words) + "\n"
+    return " " + "\n ".join([word or "" for word in words]) + "\n"
 
 
 @udf(kind=ENTITY_FINDER, cost=1e-5)

@@ -136,3 +136,9 @@ def test_writing_a_flow_imports_no_library():
 @given(st.text("aesZ09_.,:;'\"- \t\n\r\x1c", max_size=12))
 def test_ascii_text_has_the_tokens_that_unicode_gives_it(value):
     assert text.tokens(f"{value} é") == [*text.tokens(value), "é"]
+
+
+def test_a_null_among_the_tokens_matches_nothing_and_parts_its_neighbours():
+    assert text.Dictionary({"Moby Dick": "whale", "Ahab": "Ahab"}).find(
+        ["Moby", None, "Dick", "Ahab"]
+    ) == ["Ahab"]

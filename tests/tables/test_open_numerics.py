@@ -82,3 +82,10 @@ def test_a_parquet_file_gets_more_places_if_a_value_has_them(here, postgres, flo
     postgres.execute("INSERT INTO cents VALUES (0.000000000001)")
     assert here.result(flow.read_table("cents", conn_id="db")) == [(Decimal("1e-12"),)]
     assert types_of(here) == {"x": (38, 12)}
+
+
+def test_the_items_of_an_array_have_that_type_too(here, postgres, flow):
+    postgres.execute("CREATE TABLE lists AS SELECT ARRAY[1.255::numeric] AS xs")
+    flow.read_table("lists", conn_id="db").explode("xs").write("out.parquet")
+    here.run(flow)
+    assert types_of(here) == {"xs": (38, 9)}

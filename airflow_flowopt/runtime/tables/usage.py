@@ -77,6 +77,8 @@ def _passed(operation: op.Operation, side: int, name: str) -> set[str]:
 def _spread(operation: op.Operation, side: int, name: str) -> set[str]:
     names, made = _passed(operation, side, name), list[tuple[str, exp.Expr | None]]()
     match operation:
+        case op.Explode():
+            return {name}
         case op.Aggregate(measures=measures):
             trees = ((column, parsed(f"SELECT {sql}")) for column, sql in measures)
             return names | {column.lower() for column, tree in trees if _takes(tree, {name})}
