@@ -106,11 +106,17 @@ def _add_ending(
     last, queue = [task for task in tasks if not task.downstream_task_ids], _shared_queue(tasks)
     gate = FlowEnded(task_id=prefix + GATE_ID, **queue)
     sensor = StatisticsSensor(
-        task_id=prefix + SENSOR_ID, written=written, shape=shape, flow=flow, **queue
+        task_id=prefix + SENSOR_ID,
+        written=written,
+        shape=shape,
+        flow=flow,
+        gate_id=gate.task_id,
+        **queue,
     )
     gate.set_upstream(list(_followable(last)))
     gate.set_downstream(sensor)
-    for task in last:
+    # What waits for a task group waits until all its tasks have succeeded, so none is skipped.
+    for task in () if sensor.task_group and sensor.task_group.group_id else last:
         if isinstance(task, SegmentOperator):  # Another's worker may not see the store.
             task._post_execute_hook = stand_in_hook(sensor, task._post_execute_hook)
     return sensor

@@ -37,8 +37,9 @@ def _stand_in(sensor: StatisticsSensor, context: Any) -> None:
     from airflow.sdk.execution_time import task_runner
     from airflow.sdk.execution_time.comms import SkipDownstreamTasks
 
-    ti, flow = context["ti"], sensor.flow
-    if ti.map_index >= 0 or sensor.downstream_task_ids:
+    ti, flow, gate = context["ti"], sensor.flow, context["dag"].get_task(sensor.gate_id)
+    around = gate.downstream_task_ids | sensor.upstream_task_ids | sensor.downstream_task_ids
+    if around != {gate.task_id, sensor.task_id}:  # An author has tied a task to them.
         return
     ended = ended_tasks(flow, ti) if len(flow.task_ids) > 1 else {}
     so_far = time.time() - ti.start_date.timestamp()
@@ -52,6 +53,6 @@ def _stand_in(sensor: StatisticsSensor, context: Any) -> None:
     # Asked last, since a deploy may add tasks to the run at any time.
     in_run = ti.get_task_states(ti.dag_id, run_ids=[ti.run_id])[ti.run_id]
     if in_run.keys() == set(context["dag"].task_ids):
-        skipped: list[Any] = [*sensor.upstream_task_ids, sensor.task_id]
+        skipped: list[Any] = [gate.task_id, sensor.task_id]
         task_runner.SUPERVISOR_COMMS.send(SkipDownstreamTasks(tasks=skipped))
         after_success(context["task"], closing.finish)

@@ -32,13 +32,16 @@ class StatisticsSensor(BaseSensorOperator):
     :param written: the flow as its author wrote it.
     :param shape: the flow as it runs.
     :param flow: the flow's place in the DAG.
+    :param gate_id: the empty task between the flow's last tasks and this one.
     """
 
     shallow_copy_attrs = ("written", "shape", "flow")
 
-    def __init__(self, *, written: FlowSpec, shape: Shape, flow: FlowInDag, **kwargs: Any) -> None:
+    def __init__(
+        self, *, written: FlowSpec, shape: Shape, flow: FlowInDag, gate_id: str, **kwargs: Any
+    ) -> None:
         super().__init__(**{**_DEFAULTS, **kwargs})
-        self.written, self.shape, self.flow = written, shape, flow
+        self.written, self.shape, self.flow, self.gate_id = written, shape, flow, gate_id
         # A teardown runs after failures, fail_fast and short circuits. And `group >> task` passes
         # it by, so later tasks see the flow's own leaves, and need not wait for statistics.
         self.as_teardown(on_failure_fail_dagrun=True)

@@ -11,7 +11,8 @@ def test_operators_run_before_and_after_the_steps_they_are_ordered_with(start, t
 
 
 def test_a_flow_runs_as_a_task_group_of_an_existing_dag(airflow, start, tmp_path):
-    start("with_task_group").wait()
+    # An ExternalTaskSensor on the group would wait for ever on a skipped task.
+    assert set(start("with_task_group").wait().states().values()) == {"success"}
 
     assert (tmp_path / "announced").read_text() == "n,70,80\n"
     tasks = airflow.tasks("with_task_group")

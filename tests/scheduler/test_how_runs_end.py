@@ -15,7 +15,7 @@ DAG_IDS = (
     *("failing_check", "failure_in_group", "failure_forgiven", "skip_in_group", "failing_fast"),
     *("endless_query", "rejecting", "relative_write", "uneven_branches", "cleared_later"),
     *("nothing_left", "damaged_statistics", "unwritable_statistics", "cleared_alone"),
-    "killed_after_its_work",
+    *("killed_after_its_work", "tied_to_sensor"),
 )
 
 
@@ -39,7 +39,7 @@ def runs(airflow, start_in, folder):
 def test_a_failed_run_stays_red_and_is_learned_from(runs, history):
     run = runs["failing_check"].wait("failed")
 
-    assert run.states() == {"write_out": "failed", GATE: "success", SENSOR: "success"}
+    assert "The run fails because 'write_out' failed" in run.log(SENSOR)
     (recorded,) = history("failing_check").runs()
     assert [record.failed for record in recorded.records] == [True]
     assert [(t.state, t.attempts, t.failures) for t in recorded.tasks] == [("failed", 1, 1)]
@@ -101,11 +101,17 @@ def test_bad_statistics_are_only_logged(runs, history):
     assert "Statistics were not kept" in runs["unwritable_statistics"].wait().log()
 
 
-def test_a_run_follows_a_last_task_that_is_cleared_alone(runs, folder):
+def test_a_green_run_turns_red_when_its_last_task_is_cleared_alone_and_fails(runs, folder):
     run, numbers = runs["cleared_alone"].wait("failed"), folder / "cleared_alone" / "numbers.csv"
-    for value, state in (4, "success"), (5, "failed"):
-        numbers.write_text(f"n\n{value}\n")
-        run.clear("write_out").wait(state)
+    numbers.write_text("n\n4\n")
+    run.clear().wait()
+
+    numbers.write_text("n\n5\n")
+    run.clear("write_out").wait("failed")
+
+
+def test_a_task_that_an_author_has_put_before_the_sensor_runs(runs):
+    assert set(runs["tied_to_sensor"].wait().states().values()) == {"success"}
 
 
 def test_a_task_that_dies_just_before_its_success_repeats_no_effect(runs, folder):

@@ -1,5 +1,6 @@
 """What needs no scheduler: the sensor's place and settings, its verdict, and its metrics."""
 
+from contextlib import nullcontext
 from datetime import timedelta
 from unittest.mock import Mock
 
@@ -64,15 +65,34 @@ def test_no_branch_can_skip_the_sensor():
 
 
 @pytest.mark.parametrize(
-    ("state", "outcome"), [("skipped", AirflowSkipException), ("failed", AirflowFailException)]
+    ("rules", "fails"),
+    [
+        ([], True),
+        (["all_success", "none_failed"], True),
+        (["all_done"], False),
+        (["all_success", "one_failed"], False),
+    ],
 )
-def test_a_last_tasks_state_reaches_a_task_that_was_put_after_the_sensor(state, outcome):
+def test_the_sensor_fails_with_the_run_so_that_a_clear_of_failed_tasks_takes_it_along(rules, fails):
     dag = copying().to_dag()
-    pass_on_state(dag.get_task(SENSOR), {"write_out": state})
+    last = dag.get_task("write_out")
+    last >> EmptyOperator(task_id="tear_down", dag=dag).as_teardown()
+    for number, rule in enumerate(rules):
+        last >>= EmptyOperator(task_id=f"after_{number}", dag=dag, trigger_rule=rule)
+
+    with (
+        pytest.raises(AirflowFailException, match="'write_out' failed") if fails else nullcontext()
+    ):
+        pass_on_state(dag.get_task(SENSOR), {"write_out": "failed"})
+
+
+def test_a_skip_reaches_a_task_that_was_put_after_the_sensor():
+    dag = copying().to_dag()
+    pass_on_state(dag.get_task(SENSOR), {"write_out": "skipped"})
 
     dag.leaves >> EmptyOperator(task_id="notify", dag=dag)
-    with pytest.raises(outcome):
-        pass_on_state(dag.get_task(SENSOR), {"write_out": state})
+    with pytest.raises(AirflowSkipException):
+        pass_on_state(dag.get_task(SENSOR), {"write_out": "skipped"})
 
 
 @pytest.fixture

@@ -90,3 +90,9 @@ once_more = {"post_execute": die_once, "retries": 1, "retry_delay": timedelta(0)
 killed = Flow("killed_after_its_work", params=PARAMS, default_args=once_more)
 killed.read(NUMBERS).derive(invoice=send_invoice.bind(folder=param("folder"))).write(OUTPUT)
 killed_dag = killed.to_dag()
+
+tied = Flow("tied_to_sensor", params=PARAMS)
+tied.read(NUMBERS).write(OUTPUT)
+with tied.to_dag() as tied_dag:
+    publish = BashOperator(task_id="publish", bash_command="true")
+    tied_dag.get_task("write_out") >> publish >> tied_dag.get_task("flowopt_statistics")
