@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
+from statistics import median
 
 from benchmarks.suite import mechanisms
 from benchmarks.suite.arena import Race, dag_files_of, running_arena
@@ -11,6 +12,8 @@ from benchmarks.suite.report import OURS, Result, goals, table
 
 CONTENDERS = (OURS, "A", "B", "C", *(f"B-{engine}" for engine in ENGINES), *mechanisms.SETTINGS)
 WARM_UP = "warm-up"
+CLOSE_RIVALS = (OURS, "C")
+"""They run in every round, since their gap is about as large as the scheduler's noise."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -45,8 +48,8 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--patience",
         type=float,
-        default=45,
-        help="a contender sits out the later rounds once it has used this many seconds",
+        default=20,
+        help="any but flowopt and C sits out the later rounds once it has used this many seconds",
     )
     parser.add_argument("--seed", type=int, default=2027)
     return parser.parse_args(arguments)
@@ -68,9 +71,11 @@ def _take_turns(
     for round_ in range(rounds):
         first = round_ % len(names)  # so that nobody always runs first
         for name in (*names[first:], *names[:first]):
-            if sum(times[name]) < patience:
+            if name in CLOSE_RIVALS or sum(times[name]) < patience:
                 times[name].append(race.time(dag_ids[name]))
                 print(f"  round {round_ + 1}  {name:<17}{times[name][-1]:7.2f} s", flush=True)
+    if engines := [times[name] for name in names if name.startswith("B-")]:
+        times.setdefault("B", min(engines, key=median))
     return times
 
 
