@@ -75,7 +75,9 @@ def test_a_running_task_loses_nothing_and_a_killed_one_leaves_nothing(here, temp
     assert files(here.folder) == before
 
     main(["clean"])
-    assert files(here.folder / "out") == list(temporary.iterdir()) == []
+    assert files(here.folder / "out") == []
+    # All of a machine's tasks share their cores through this one file.
+    assert [path.name.rpartition("-")[0] for path in temporary.iterdir()] == ["flowopt-cores"]
     assert files(here.folder / "store"), "the run can still be resumed"
 
     main(["clean", "--older-than", "0"])

@@ -10,7 +10,7 @@ from airflow.providers.standard.sensors.filesystem import FileSensor
 from airflow.sdk import DAG, chain, task
 
 from airflow_flowopt import optimize
-from airflow_flowopt.operators import showing
+from airflow_flowopt.optimizer import mermaid
 from tests.rewriting.test_what_merges import bash, groups, same, site  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::airflow_flowopt.rewriting.rewrite.NotRewritten")
@@ -111,7 +111,7 @@ def test_the_sites_policy_changes_a_pod_once(site):  # noqa: F811
 
 
 def test_a_plan_that_cannot_be_shown_leaves_the_dag_as_workers_have_it(monkeypatch):
-    monkeypatch.setattr(showing, "plan_in_markdown", lambda *_: 1 / 0)
+    monkeypatch.setattr(mermaid, "plan_in_markdown", lambda *_: 1 / 0)
     with DAG("d") as dag:
         chain(*map(bash, "ab"))
     assert groups(dag) == ["a b"]
