@@ -23,7 +23,8 @@ import pyarrow.parquet as pq
 
 from airflow_flowopt import Flow
 from airflow_flowopt.authoring.dag_factory import build_dag
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.execution import stage
 from airflow_flowopt.runtime.history import History
 from benchmarks import learning_flow

@@ -14,7 +14,8 @@ from functools import partial
 from airflow_flowopt import Flow
 from airflow_flowopt.authoring.dag_factory import build_dag
 from airflow_flowopt.authoring.steps import Rows
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from benchmarks.harness.postgres import Database, running_postgres
 
 SERVER = {"shared_buffers": "512MB", "work_mem": "64MB", "max_wal_size": "4GB", "fsync": "off"}

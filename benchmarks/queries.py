@@ -12,7 +12,8 @@ import duckdb
 
 from airflow_flowopt import Flow
 from airflow_flowopt.authoring.dag_factory import build_dag
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 
 GOAL = 1.2
 CUSTOMER_SHARE = 8

@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 from airflow_flowopt import Flow, FlowError, udf
 from airflow_flowopt.authoring.dag_factory import build_dag
 from airflow_flowopt.model.recovery import RECOVERY_RULES
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 
 FAILS_AT, NEW_SHARE = 0.9, 0.01
 HASHES_A_CALL = 400

@@ -18,7 +18,8 @@ from airflow_flowopt.authoring.steps import Rows
 from airflow_flowopt.engines.spark.cluster import Cluster
 from airflow_flowopt.engines.spark.session import spark_session
 from airflow_flowopt.model.placement import Site
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.machine.capacity import usable_cores
 
 SALES = """

@@ -20,7 +20,8 @@ from werkzeug.wrappers import Response
 
 from airflow_flowopt import Flow, FlowError, udf
 from airflow_flowopt.authoring.dag_factory import build_dag
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from benchmarks.harness.s3 import Bucket, S3Server
 
 KEPT_SHARE = 20

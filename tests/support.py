@@ -24,7 +24,8 @@ class Workspace:
 
     def run(self, flow, *, as_written=False, **request):
         from airflow_flowopt.authoring.dag_factory import build_dag
-        from airflow_flowopt.operators.local import LocalRun, Request
+        from airflow_flowopt.operators.local import LocalRun
+        from airflow_flowopt.operators.local_context import Request
 
         asked = Request(**{"store": str(self.folder / "store"), **request})
         local = LocalRun(*build_dag(flow, as_written=as_written), asked, self.log.append)
@@ -56,7 +57,8 @@ class Workspace:
 
     def explain(self, flow, **request):
         from airflow_flowopt.authoring.dag_factory import build_dag
-        from airflow_flowopt.operators.local import LocalRun, Request
+        from airflow_flowopt.operators.local import LocalRun
+        from airflow_flowopt.operators.local_context import Request
         from airflow_flowopt.optimizer.explanation import explanation
         from airflow_flowopt.runtime.preview import previewed
         from airflow_flowopt.runtime.program import Limits

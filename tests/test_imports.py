@@ -36,7 +36,8 @@ FLOW = """
 
     def run(flow):
         from airflow_flowopt.authoring.dag_factory import build_dag
-        from airflow_flowopt.operators.local import LocalRun, Request
+        from airflow_flowopt.operators.local import LocalRun
+        from airflow_flowopt.operators.local_context import Request
 
         LocalRun(*build_dag(flow), Request(store="store"), print).run()
 """

@@ -19,7 +19,7 @@ from airflow_flowopt.authoring.rehearsal.run_settings import moment, refuse_miss
 from airflow_flowopt.authoring.yaml_flows import is_yaml
 from airflow_flowopt.model.errors import FlowError, suggest
 from airflow_flowopt.model.fingerprints import digest
-from airflow_flowopt.operators.local import Request
+from airflow_flowopt.operators.local_context import Request
 
 
 class NoFlow(FlowError):

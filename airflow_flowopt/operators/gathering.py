@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from airflow_flowopt.costs.statistics import Knowledge, RunRecord, TaskFacts, TaskRecord
 from airflow_flowopt.model.plan import Shape
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
+from airflow_flowopt.runtime.cleaning.traces import now_and_then_forget_old_traces
 from airflow_flowopt.runtime.history import History, failed_option_records, foreign_record
 from airflow_flowopt.runtime.store import Store
-from airflow_flowopt.runtime.tracing.records import now_and_then_forget_old_traces
 
 
 @dataclass(frozen=True)

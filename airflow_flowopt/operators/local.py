@@ -2,24 +2,19 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
-from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from types import SimpleNamespace
 from typing import Any
-from uuid import uuid4
 
-import pendulum
 from airflow.sdk import DAG
 from airflow.sdk.bases.operator import ExecutorSafeguard
 from airflow.sdk.exceptions import (
     AirflowFailException,
     AirflowSkipException,
     DownstreamTasksSkipped,
-    ParamValidationError,
     TaskDeferred,
 )
 from airflow.sdk.execution_time import context as task_context
@@ -29,7 +24,8 @@ from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.plan import Segment
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.gathering import Ending, gathered, keep
-from airflow_flowopt.operators.host import AirflowHost, date_variables, quiet
+from airflow_flowopt.operators.host import AirflowHost, quiet
+from airflow_flowopt.operators.local_context import RETURN_VALUE, Request, context_of
 from airflow_flowopt.operators.merged.operator import operator_in
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.optimizer.shaping.merged_shapes import apart
@@ -41,21 +37,7 @@ from airflow_flowopt.runtime.program import Program
 from airflow_flowopt.runtime.segment import Attempt
 from airflow_flowopt.runtime.store import Store, folder_name
 
-_RETURN_VALUE = "return_value"
 _BEGINNING = "beginning.json"
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a scheduler would decide about a run."""
-
-    params: Mapping[str, Any] = field(default_factory=dict)
-    date: datetime | None = None
-    interval: tuple[datetime, datetime] | None = None
-    run_id: str = field(default_factory=lambda: f"local_{uuid4().hex[:8]}")
-    store: str | None = None
-    started: float = field(default_factory=time.perf_counter)
-    """When the wait for the run began."""
 
 
 @dataclass(frozen=True)
@@ -159,7 +141,7 @@ class LocalRun:
             with task_context.set_current_context(context):  # type: ignore[arg-type]
                 if isinstance(task, SegmentOperator):
                     receipt = task.run_steps(context, attempt, self.host(task))
-                    context["ti"].xcom_push(_RETURN_VALUE, receipt)
+                    context["ti"].xcom_push(RETURN_VALUE, receipt)
                 else:
                     self._run_foreign(task, segment, context, attempt.run)
         except AirflowSkipException as reason:
@@ -198,7 +180,7 @@ class LocalRun:
             raise step.error("It defers, which needs a triggerer. Pass deferrable=False.") from None
         except Exception as error:
             raise step.error(self.host().redact(f"{type(error).__name__}: {error}")) from None
-        context["ti"].xcom_push(_RETURN_VALUE, result)
+        context["ti"].xcom_push(RETURN_VALUE, result)
         if task.multiple_outputs and isinstance(result, dict):
             self._xcoms[task.task_id].update(result)
         self._foreign_seconds[segment.task_id] = seconds = time.perf_counter() - started
@@ -208,86 +190,4 @@ class LocalRun:
             folder.write(name, FinishedTask(json.dumps(self._xcoms[task.task_id])), scratch)
 
     def _context(self, task: Any) -> dict[str, Any]:
-        request = self._request
-        date = pendulum.instance(request.date or (request.interval or [self._now])[0])
-        start, end = map(pendulum.instance, request.interval or _interval_from(self._dag, date))
-        dates = {"logical_date": date, "data_interval_start": start, "data_interval_end": end}
-        run = SimpleNamespace(
-            dag_id=self._dag.dag_id,
-            run_id=request.run_id,
-            run_after=end,
-            start_date=self._now,
-            clear_number=0,
-            conf=dict(request.params),
-            **dates,
-        )
-        ti = _TaskInstance(task, run, self._xcoms, self.states)
-        return {
-            **dates,
-            **date_variables(date),
-            "dag": self._dag,
-            "dag_run": run,
-            "run_id": request.run_id,
-            "task": task,
-            "ti": ti,
-            "task_instance": ti,
-            "params": self._params(task),
-            "macros": task_context.MacrosAccessor(),
-            "conn": task_context.ConnectionAccessor(),
-            "var": {
-                "json": task_context.VariableAccessor(deserialize_json=True),
-                "value": task_context.VariableAccessor(deserialize_json=False),
-            },
-            "outlet_events": task_context.OutletEventAccessors(),
-        }
-
-    def _params(self, task: Any) -> dict[str, Any]:
-        params = deepcopy((task or self._dag).params)
-        try:
-            params.update(dict(self._request.params))
-            return dict(params.validate())
-        except ParamValidationError as error:
-            raise FlowError(str(error).split("\n\n")[0]) from None
-
-
-class _TaskInstance:
-    """As much of a task instance as operators and templates commonly use."""
-
-    map_index, try_number, max_tries = -1, 1, 0
-
-    def __init__(
-        self, task: Any, run: Any, xcoms: dict[str, dict[str, Any]], states: Mapping[str, str]
-    ) -> None:
-        self.task, self.task_id = task, task and task.task_id
-        self.dag_id, self.run_id = run.dag_id, run.run_id
-        self._xcoms, self._states = xcoms, states
-
-    def xcom_push(self, key: str, value: Any, **_: Any) -> None:
-        self._xcoms.setdefault(self.task_id, {})[key] = value
-
-    def xcom_pull(
-        self, task_ids: Any = None, key: str = _RETURN_VALUE, default: Any = None, **_: Any
-    ) -> Any:
-        if task_ids is None or isinstance(task_ids, str):
-            return self._xcoms.get(task_ids or self.task_id, {}).get(key, default)
-        return [self.xcom_pull(task_id, key, default) for task_id in task_ids]
-
-    def get_task_states(self, *_: Any, **__: Any) -> Mapping[str, Mapping[str, str]]:
-        return {self.run_id: self._states}
-
-    def get_relevant_upstream_map_indexes(self, *_: Any, **__: Any) -> None:
-        return None
-
-
-def _interval_from(dag: DAG, date: pendulum.DateTime) -> tuple[datetime, datetime]:
-    """The data interval that a backfill of this date would have."""
-    if "DataInterval" not in type(dag.timetable).__name__:
-        return date, date
-    from airflow.serialization.encoders import coerce_to_core_timetable
-    from airflow.timetables.base import TimeRestriction
-
-    timetable = coerce_to_core_timetable(dag.timetable)
-    earliest = TimeRestriction(earliest=date, latest=None, catchup=True)
-    found = timetable.next_dagrun_info(last_automated_data_interval=None, restriction=earliest)
-    interval = found and found.data_interval
-    return (interval.start, interval.end) if interval else (date, date)
+        return context_of(self._dag, task, self._request, self._now, self._xcoms, self.states)

@@ -11,7 +11,8 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.host import AirflowHost
 from airflow_flowopt.runtime.policies.faults import causes
-from airflow_flowopt.runtime.schemas.archive import Archive, SchemaChanged
+from airflow_flowopt.runtime.schemas.archive import Archive
+from airflow_flowopt.runtime.schemas.stops import SchemaChanged
 from airflow_flowopt.runtime.store import Store
 
 _STOP = "Stop"

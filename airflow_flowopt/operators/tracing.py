@@ -16,13 +16,9 @@ from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.operators import settings
 from airflow_flowopt.operators.flow_in_dag import FlowInDag
 from airflow_flowopt.operators.host import AirflowHost
+from airflow_flowopt.runtime.cleaning.traces import now_and_then_forget_old_traces
 from airflow_flowopt.runtime.store import Store
-from airflow_flowopt.runtime.tracing.records import (
-    TaskTrace,
-    now_and_then_forget_old_traces,
-    trace_name,
-    traces_of,
-)
+from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
 from airflow_flowopt.runtime.tracing.trace import Trace
 
 # A shorter task writes only once, at its end.

@@ -16,8 +16,9 @@ from airflow_flowopt.model.paths import is_url
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.operators import settings
 from airflow_flowopt.runtime.history import History
-from airflow_flowopt.runtime.schemas.archive import Archive, Stopped
+from airflow_flowopt.runtime.schemas.archive import Archive
 from airflow_flowopt.runtime.schemas.identity import Read, read_key
+from airflow_flowopt.runtime.schemas.stops import Stopped
 from airflow_flowopt.runtime.store import Store
 from airflow_flowopt.runtime.tracing.records import TaskTrace, trace_name, traces_of
 from airflow_flowopt.ui.embedded import Embedded

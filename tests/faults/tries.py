@@ -18,7 +18,8 @@ from dataclasses import dataclass
 from airflow_flowopt import FlowError
 from airflow_flowopt.authoring.dag_factory import build_dag
 from airflow_flowopt.cli.main import main
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.reuse import claims
 from tests.faults.flows import CALL, SCENARIOS
 

@@ -12,7 +12,8 @@ from upath import UPath
 
 from airflow_flowopt import Flow, FlowError, param, plan_together, udf
 from airflow_flowopt.authoring.dag_factory import build_dag
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.recovery import known_calls
 from airflow_flowopt.runtime.reuse import claims, libraries
 from airflow_flowopt.runtime.reuse.cache import Cache

@@ -96,7 +96,7 @@ def test_a_profile_leaves_most_of_a_large_table_on_the_server(here, postgres, mo
     from airflow_flowopt.authoring.rehearsal.profiling import profiler, sampling
     from airflow_flowopt.engines.postgres import download
     from airflow_flowopt.operators.host import quiet
-    from airflow_flowopt.operators.local import Request
+    from airflow_flowopt.operators.local_context import Request
 
     fetched, real = [], download.copy_out
     monkeypatch.setattr(sampling, "MOST_ROWS", 500)

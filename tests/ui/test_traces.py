@@ -13,15 +13,14 @@ from airflow_flowopt.operators import local
 from airflow_flowopt.optimizer.drawing import drawn
 from airflow_flowopt.optimizer.explanation import next_plan
 from airflow_flowopt.optimizer.shaping import shape_of
-from airflow_flowopt.runtime.segment import Attempt
-from airflow_flowopt.runtime.store import Store
-from airflow_flowopt.runtime.tracing.records import (
+from airflow_flowopt.runtime.cleaning.traces import (
     RUNS_KEPT,
-    TaskTrace,
     forget_old_traces,
     now_and_then_forget_old_traces,
-    traces_of,
 )
+from airflow_flowopt.runtime.segment import Attempt
+from airflow_flowopt.runtime.store import Store
+from airflow_flowopt.runtime.tracing.records import TaskTrace, traces_of
 from airflow_flowopt.runtime.tracing.trace import Trace
 from airflow_flowopt.ui.replay import Evidence, replayed
 

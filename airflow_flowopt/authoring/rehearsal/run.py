@@ -18,7 +18,8 @@ from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.paths import absolute, may_overlap
 from airflow_flowopt.model.policy import DUCKDB
 from airflow_flowopt.operators.host import quiet
-from airflow_flowopt.operators.local import LocalRun, Request
+from airflow_flowopt.operators.local import LocalRun
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.operators.segment import SegmentOperator
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.interceptor import Interceptor

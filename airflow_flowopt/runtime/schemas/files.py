@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,9 +16,7 @@ from airflow_flowopt.engines.duckdb.reading import Scan, scan
 from airflow_flowopt.engines.duckdb.reading.scanning import NoColumns
 from airflow_flowopt.engines.duckdb.session import Session
 from airflow_flowopt.model.errors import FlowError
-from airflow_flowopt.model.files import ReadOptions, format_of, is_hidden
-from airflow_flowopt.runtime.locations import is_local
-from airflow_flowopt.runtime.schemas.changes import Neighbour, similarity
+from airflow_flowopt.model.files import ReadOptions
 from airflow_flowopt.runtime.schemas.declared_types import following
 from airflow_flowopt.runtime.schemas.snapshots import (
     NO_VALUES,
@@ -33,13 +30,9 @@ from airflow_flowopt.runtime.schemas.snapshots import (
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
-    from upath import UPath
 
 Scanner = Callable[[ReadOptions], Scan]
 _TEXT = "VARCHAR"
-_MOST_NEIGHBOURS, _LARGEST_OLD_NEIGHBOUR = 12, 64 << 20
-_CLOCK_SLACK = 0.02
-"""A file's times come from a coarser clock than `time.time()`."""
 # Within one of these, text that reads as one type may be a value of another.
 _KINDS = (
     r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*",
@@ -193,32 +186,6 @@ def repeats_rows(parts: Parts) -> FlowError:
         f"Since it was split, it is read by a join, but ({', '.join(parts.keys)}) is no key of "
         f"'{parts.names[1]}'. Write the join into the flow."
     )
-
-
-def neighbours(
-    session: Session, location: UPath, options: ReadOptions, since: float, taken: set[str]
-) -> list[Neighbour]:
-    """The local files beside one, but for those that are `taken` by the flow's outputs."""
-    if not is_local(location) or not location.parent.is_dir():
-        return []
-    statuses = {
-        path: os.stat(path.path)
-        for path in location.parent.iterdir()
-        if path.is_file() and path != location and path.path not in taken
-        if not is_hidden(path.name) and format_of(path.name) == format_of(location.name)
-    }
-    # A file's change time also moves when it is renamed.
-    is_new = {path: status.st_ctime >= since - _CLOCK_SLACK for path, status in statuses.items()}
-    small = [p for p in statuses if is_new[p] or statuses[p].st_size < _LARGEST_OLD_NEIGHBOUR]
-    small.sort(
-        key=lambda path: (not is_new[path], -similarity(path.name, location.name), path.name)
-    )
-    found = []
-    for path in sorted(small[:_MOST_NEIGHBOURS]):
-        with suppress(FlowError):
-            schema = scanner_of(session, [path.path], Parts())(replace(options, types=())).schema
-            found.append(Neighbour(path.name, tuple(c.name for c in schema), is_new[path]))
-    return found
 
 
 def _may_be_text(scanned: Scan, column: Field) -> bool:

@@ -10,7 +10,7 @@ from airflow_flowopt.model.plan import Segment, Shape
 from airflow_flowopt.runtime.catalog import DataCatalog
 from airflow_flowopt.runtime.files import stamp
 from airflow_flowopt.runtime.locations import is_web
-from airflow_flowopt.runtime.schemas.archive import SchemaChanged
+from airflow_flowopt.runtime.schemas.stops import SchemaChanged
 
 
 def compare_ahead(

@@ -7,7 +7,6 @@ from itertools import chain, islice, product
 from airflow_flowopt.model.schema import Column, Schema
 from airflow_flowopt.model.schema_policy import Response, strictest
 from airflow_flowopt.optimizer.column_lineage import Use
-from airflow_flowopt.runtime.schemas.archive import Finding
 from airflow_flowopt.runtime.schemas.changes import Change, column_changes, keeps_reading
 from airflow_flowopt.runtime.schemas.checking import Checker
 from airflow_flowopt.runtime.schemas.precedents import Precedents
@@ -21,6 +20,7 @@ from airflow_flowopt.runtime.schemas.repairs import (
     repaired,
 )
 from airflow_flowopt.runtime.schemas.snapshots import Found, Snapshot
+from airflow_flowopt.runtime.schemas.stops import Finding
 
 MOST_PROPOSED = 4
 _MOST_RANKED, _MOST_CHECKED, _STEPS_NAMED = 200, 24, 5

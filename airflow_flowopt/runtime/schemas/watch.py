@@ -17,11 +17,11 @@ from airflow_flowopt.model.tables import MissingTable
 from airflow_flowopt.runtime.files import MissingInput, find
 from airflow_flowopt.runtime.interceptor import Interceptor
 from airflow_flowopt.runtime.locations import is_local
-from airflow_flowopt.runtime.schemas import files as of_files
 from airflow_flowopt.runtime.schemas.archive import Archive, Candidate
 from airflow_flowopt.runtime.schemas.changes import Neighbour
 from airflow_flowopt.runtime.schemas.files import Files, Scanner, scanner_of
 from airflow_flowopt.runtime.schemas.identity import Read, outside_reads, place_of
+from airflow_flowopt.runtime.schemas.neighbours import files_beside
 from airflow_flowopt.runtime.schemas.snapshots import Found, Parts, is_plain
 from airflow_flowopt.runtime.schemas.watched import Context, Surroundings, Watched
 from airflow_flowopt.runtime.store import Store
@@ -172,7 +172,7 @@ class _Watching(Watch):
             assert source.snapshot
             taken = self._outputs(op.Write, lambda write: self._catalog.location(write).path)
             since = source.snapshot.taken
-            return of_files.neighbours(self._session, location, read.options, since, set(taken))
+            return files_beside(self._session, location, read.options, since, set(taken))
 
         def opened(parts: Parts) -> Found:
             local = [(location.parent / name).path for name in parts.names]

@@ -18,13 +18,7 @@ from airflow_flowopt.model.flow import FlowSpec
 from airflow_flowopt.model.schema import Schema
 from airflow_flowopt.model.schema_policy import Response, SchemaPolicies
 from airflow_flowopt.runtime.host import Host
-from airflow_flowopt.runtime.schemas.archive import (
-    Archive,
-    Candidate,
-    Finding,
-    SchemaChanged,
-    Stopped,
-)
+from airflow_flowopt.runtime.schemas.archive import Archive, Candidate
 from airflow_flowopt.runtime.schemas.changes import Change, Neighbour, moves
 from airflow_flowopt.runtime.schemas.checking import Checker
 from airflow_flowopt.runtime.schemas.identity import Read, label_of, place_of, source_key
@@ -42,6 +36,7 @@ from airflow_flowopt.runtime.schemas.snapshots import (
     schema_of,
     unmatched,
 )
+from airflow_flowopt.runtime.schemas.stops import Finding, SchemaChanged, Stopped
 
 Opened = TypeVar("Opened")
 _MOVES_TRIED, _SHOWN_CHARACTERS = 12, 60

@@ -6,11 +6,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from airflow_flowopt.model.fingerprints import digest
 from airflow_flowopt.model.graph import Node
 from airflow_flowopt.model.placement import Rates, Site
 from airflow_flowopt.model.schema import Schema
@@ -18,10 +16,6 @@ from airflow_flowopt.optimizer.drawing import Drawing
 from airflow_flowopt.runtime.store import Store, folder_name
 
 PLANS = "plans"
-RUNS_KEPT = 200
-# Listing a bucket takes time, so only one run in about this many looks for old records.
-_RUNS_BETWEEN_LOOKS = 16
-_TIMES = ("mtime", "LastModified", "last_modified", "updated", "created")
 
 State = Literal["waiting", "running", "success", "failed", "skipped", "restored", "discarded"]
 
@@ -101,22 +95,3 @@ def traces_of(store: Store, dag_id: str, place: str, run_id: str) -> Store:
 
 def trace_name(try_id: object) -> str:
     return f"{folder_name(str(try_id))}.json"
-
-
-def now_and_then_forget_old_traces(run: Store) -> None:
-    """`run` is a run's own folder, or that of its traces."""
-    if int(digest(run.path)[:8], 16) % _RUNS_BETWEEN_LOOKS == 0:
-        forget_old_traces(Store(run.root) / PLANS / run.path.split("/")[-2])
-
-
-def forget_old_traces(flow: Store, kept: int = RUNS_KEPT) -> None:
-    with suppress(Exception):  # Clean-up never fails a run whose work is done.
-        folder = flow.root / flow.path
-        files = folder.fs.find(folder.path, detail=True)
-        newest_first = sorted(files, key=lambda path: _changed(files[path]), reverse=True)
-        for run in list(dict.fromkeys(path.split("/")[-2] for path in newest_first))[kept:]:
-            flow.remove(run)
-
-
-def _changed(file: Mapping[str, Any]) -> Any:
-    return next(file[name] for name in _TIMES if name in file)

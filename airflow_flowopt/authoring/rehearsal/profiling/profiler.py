@@ -21,7 +21,7 @@ from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.flow import FlowSpec, Step
 from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.local import Request
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.optimizer.lowering import SPLIT_CONDITIONS, SPLIT_QUERIES, lower
 from airflow_flowopt.optimizer.shaping import RULE_NAMES
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder

@@ -25,7 +25,7 @@ from airflow_flowopt.model.errors import FlowError, StepError
 from airflow_flowopt.model.files import shown
 from airflow_flowopt.model.flow import Step
 from airflow_flowopt.model.graph import Node
-from airflow_flowopt.operators.local import Request
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.conditions import is_wanted
 from airflow_flowopt.runtime.execution.relation import Relation
 from airflow_flowopt.runtime.files import MissingInput

@@ -18,7 +18,7 @@ from airflow_flowopt.engines.duckdb.session import Session, session
 from airflow_flowopt.model import operations as op
 from airflow_flowopt.model.errors import FlowError
 from airflow_flowopt.operators import settings
-from airflow_flowopt.operators.local import Request
+from airflow_flowopt.operators.local_context import Request
 from airflow_flowopt.runtime.cleaning.scratch import scratch_folder
 
 
