@@ -13,6 +13,7 @@ from airflow_flowopt.model.function import Function
 from airflow_flowopt.runtime.functions.failures import Aborted, Failure, steers_airflow
 from airflow_flowopt.runtime.functions.implementation import Implementation
 from airflow_flowopt.runtime.functions.invoker import Invoker
+from airflow_flowopt.runtime.functions.stack_room import with_stack_room
 from airflow_flowopt.runtime.functions.values import frames
 from airflow_flowopt.runtime.functions.values.arrays import build, encode_in_bulk, has_bulk_form
 from airflow_flowopt.runtime.functions.values.checks import SEQUENCES, Misfit, checker, plain
@@ -45,6 +46,7 @@ class Form(ABC):
         self._types = [parse_type(text) for text in types[: len(self._inputs)]]
         self._returns = implementation.returns
 
+    @with_stack_room
     def evaluate(self, invoker: Invoker, chunk: pa.RecordBatch, stop_at_error: bool) -> Outcome:
         """Make the chunk's calls one after another."""
         started, retried = time.perf_counter(), invoker.retried
